@@ -1,0 +1,1 @@
+"""Checks and repairs tool calls from self-hosted language models."""

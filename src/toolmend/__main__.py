@@ -1,0 +1,3 @@
+from toolmend.cli.main import main
+
+main()
