@@ -1,0 +1,1 @@
+"""The wire APIs: bytes in and bytes out, with no I/O."""

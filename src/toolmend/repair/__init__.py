@@ -1,0 +1,1 @@
+"""Text in, text and calls out. No I/O, and the standard library only."""

@@ -1,0 +1,1 @@
+"""Five grammars, and a table with one row per model family."""

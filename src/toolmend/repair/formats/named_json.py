@@ -1,0 +1,28 @@
+"""Grammar C: a marker and the name, then the arguments as one JSON object."""
+
+from toolmend.repair.cursor import Match, Reading
+from toolmend.repair.formats.brackets import expect, read_object, skip_string
+from toolmend.repair.formats.shape import Block, Candidate, Draft, Grammar
+from toolmend.repair.literals import parse_literal
+from toolmend.repair.values import read_arguments
+
+
+class NamedJson(Grammar):
+    title = "name, then JSON"
+    body_start = "({,{quote}{)"
+
+    def read(self, run: Candidate, head: Match) -> Reading[Block]:
+        name = head["name"]
+        run.named(name)
+        arguments = yield from read_json_arguments(run, is_last=True)
+        return Block([Draft(name, arguments, head.groupdict().get("number"))])
+
+
+def read_json_arguments(run: Candidate, *, is_last: bool) -> Reading[dict[str, object]]:
+    """An object, or a string that holds one."""
+    cursor = run.cursor
+    if (yield from expect(cursor, "{\"'")) == "{":
+        return (yield from read_object(run, is_last=is_last))
+    start = cursor.offset
+    yield from skip_string(cursor)
+    return read_arguments(parse_literal(cursor.slice(start), 1, python=False), run.max_depth)

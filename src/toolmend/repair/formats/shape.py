@@ -1,0 +1,106 @@
+"""What a row of the family table is made of, and what a grammar must do."""
+
+import re
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from enum import Enum, auto
+from functools import cached_property
+from typing import Any, Protocol
+
+from toolmend.repair.cursor import Cursor, Match, Reading
+from toolmend.repair.pattern import Pattern, pattern
+from toolmend.repair.schema import Schema
+
+CLOSING_TAG = pattern("</{tag}>")
+# Surplus closers may have any name. These are near enough to a call's or a section's to count as
+# a misspelling of it.
+CLOSES_CALL = re.compile(r"fun[ct]|invo|call|tool", re.IGNORECASE)
+CLOSES_SECTION = re.compile(r"calls?\W*>", re.IGNORECASE)
+
+
+class Bare(Enum):
+    """What a block needs when its opener is missing."""
+
+    NEVER = auto()  # it is only recognised right after another block
+    LINE = auto()  # it must start a line
+    CLOSED = auto()  # it must start a line, and the closer must follow
+    WHOLE = auto()  # the shape is unmarked, and must be the whole message
+
+
+@dataclass
+class Draft:
+    """A call as it was written."""
+
+    name: str
+    arguments: dict[str, Any]
+    number: str | None = None
+
+
+@dataclass
+class Block:
+    drafts: list[Draft]
+    ended: bool = True  # it has its own closer, and so needs no wrapper's
+
+
+class Candidate(Protocol):
+    """The run that a grammar reads a block for."""
+
+    cursor: Cursor
+    max_depth: int
+    shape: "Shape"
+    wrapped: bool
+
+    def named(self, name: str) -> Schema:
+        """Report a name as soon as it is known, so that a hopeless run is released early."""
+
+
+class Grammar(ABC):
+    title: str
+    body_start: str  # what a body begins with; anything else makes the opener a mere mention
+
+    @abstractmethod
+    def read(self, run: Candidate, head: Match) -> Reading[Block]:
+        """Read one block's body. Raises Malformed, and leaves the cursor where reading failed."""
+
+
+@dataclass(frozen=True, eq=False)
+class Shape:
+    """One way to write a block: `opener head body inner closer`, in the notation of `pattern`."""
+
+    grammar: Grammar
+    opener: str = ""
+    head: str = ""  # may mark the body's start with {@body}, and go on to say what must follow
+    closer: str = ""  # the outermost one
+    inner: str = ""  # closers within it, and stop tokens that servers usually drop
+    bare: Bare = Bare.NEVER
+    telltale: bool = True  # the opener alone shows that a call was meant
+    declared_only: bool = False  # only a declared name shows that this is a name at all
+
+    @cached_property
+    def start(self) -> Pattern:
+        head = self.head
+        if "{@body}" not in head:
+            head = f"{head}{{@body}}{' ' * bool(head)}{self.grammar.body_start}"
+        return pattern(f"({self.opener} {{@wrapped}},){head}" if self.opener else head)
+
+    @cached_property
+    def any_closer(self) -> Pattern | None:
+        closers = ",".join(filter(None, (self.closer, self.inner)))
+        return pattern(f"({closers})") if closers else None
+
+    @property
+    def begins_with_name(self) -> bool:
+        return self.head.startswith("{name}")
+
+    def closer_follows(self, cursor: Cursor) -> Reading[bool]:
+        return self.any_closer is not None and bool((yield from cursor.peek(self.any_closer)))
+
+
+@dataclass(frozen=True, eq=False)
+class Family:
+    name: str
+    models: str
+    shapes: tuple[Shape, ...]
+    checked: bool = True  # against the output of a real chat template
+    numbered_ids: bool = False  # its template reads the tool's name back out of the id
+    not_a_tool: str = ""  # a name that means "no call"

@@ -1,0 +1,30 @@
+"""Call ids that the model's own chat template will accept on the next turn."""
+
+import os
+import string
+from collections.abc import Sequence
+
+from toolmend.repair.request import NAMESPACE
+
+_ALPHABET = string.ascii_letters + string.digits
+_ID_LENGTH = 9  # Mistral's templates raise an error on any other
+
+
+def new_id() -> str:
+    return "".join(_ALPHABET[byte % len(_ALPHABET)] for byte in os.urandom(_ID_LENGTH))
+
+
+def numbered_ids(calls: Sequence[tuple[str, str | None]], earlier: Sequence[str]) -> list[str]:
+    """Kimi's ids for (name, number) pairs: the model's number if it is free, else the next."""
+    taken = set(earlier)
+    following = len(earlier)
+    ids = []
+    for name, number in calls:
+        call_id = f"{NAMESPACE}{name}:{following if number is None else number}"
+        while call_id in taken:
+            call_id = f"{NAMESPACE}{name}:{following}"
+            following += call_id in taken
+        following += 1
+        taken.add(call_id)
+        ids.append(call_id)
+    return ids

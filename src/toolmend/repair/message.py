@@ -1,0 +1,63 @@
+"""One assistant message: its content and its reasoning, judged together."""
+
+from toolmend.repair.options import Options
+from toolmend.repair.request import Request
+from toolmend.repair.scanner import NEVER, Scanner
+from toolmend.repair.verdict import CONTENT, Ending, Rule, Verdict
+
+
+class Message:
+    """Takes text by field. Every field but `content` is a kind of reasoning."""
+
+    def __init__(self, request: Request, options: Options, *, record: bool = False) -> None:
+        self.scanners: dict[str, Scanner] = {}
+        self.texts: dict[str, list[str]] | None = {} if record else None
+        self.ending: Ending | None = None
+        self._request = request
+        self._options = options
+        self._answered = False
+        self._closed_by: Rule | None = None
+
+    def feed(self, field: str, text: str) -> Scanner:
+        scanner = self.scanners.get(field) or self._add_scanner(field)
+        scanner.feed(text)
+        if not self._answered and field == CONTENT and text.strip():
+            self._answered = True
+            self.abandon_reasoning(Rule.ANSWERED)
+        if self.texts is not None and scanner.length <= self._options.max_held:
+            self.texts.setdefault(field, []).append(text)
+        return scanner
+
+    def abandon(self, rule: Rule) -> None:
+        """Nothing in this message will be repaired."""
+        self._closed_by = self._closed_by or rule
+        for scanner in self.scanners.values():
+            scanner.abandon(rule)
+
+    def abandon_reasoning(self, rule: Rule) -> None:
+        for field, scanner in self.scanners.items():
+            if field != CONTENT:
+                scanner.abandon(rule)
+
+    def settle(self, ending: Ending) -> Verdict:
+        """Judge the message, mark where repaired text is cut, and let the rest go."""
+        self.ending = ending
+        verdicts = {field: scanner.finish(ending) for field, scanner in self.scanners.items()}
+        for field, verdict in verdicts.items():
+            scanner = self.scanners[field]
+            scanner.safe = NEVER
+            # Some servers send the same reasoning under two names, so both may be cut.
+            if verdict.calls and verdict.start is not None:
+                scanner.cut = verdict.start
+        self._closed_by = self._closed_by or Rule.NOT_AT_END
+        return max(verdicts.values(), key=_weight, default=Verdict())
+
+    def _add_scanner(self, field: str) -> Scanner:
+        scanner = self.scanners[field] = Scanner(field, self._request, self._options)
+        if self._closed_by or (self._answered and field != CONTENT):
+            scanner.abandon(self._closed_by or Rule.ANSWERED)
+        return scanner
+
+
+def _weight(verdict: Verdict) -> tuple[bool, bool, bool]:
+    return bool(verdict.calls), verdict.rule is not None, verdict.field == CONTENT

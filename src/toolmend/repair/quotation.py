@@ -1,0 +1,142 @@
+"""Whether a point in Markdown is inside code or a block quote, as CommonMark has them.
+
+One departure: a backtick that has no partner yet counts as opening inline code until its
+paragraph ends, since the partner may still come.
+"""
+
+import re
+
+_BLOCK_QUOTE = 0  # in the container stack, where a list item is the width of its marker
+_CODE_INDENT = 4
+_HEAD = 1024  # a line's kind is judged from this much of it
+_MOST_CONTAINERS = 32
+
+_QUOTE_MARK = re.compile(r" {0,3}> ?")
+_LIST_MARK = re.compile(r"( {0,3}(?:[-+*]|(\d{1,9})[.)]))(?: {1,4}(?=\S)| |$)")
+_FENCE = re.compile(r" {0,3}(`{3,}(?=[^`]*$)|~{3,})")
+_HEADING = re.compile(r" {0,3}#{1,6}(?: |$)")
+_RULE = re.compile(r" {0,3}([-*_])(?: *\1){2,}$")
+_UNDERLINE = re.compile(r" {0,3}(?:=+|-+)$")
+_INLINE = re.compile(r"`+|\\+|[^`\\]+")
+
+
+class Quotation:
+    def __init__(self) -> None:
+        self.fence = ""  # the opening run of the fence that is open
+        self._containers: list[int] = []
+        self._paragraph = False
+        self._head: str | None = ""  # the line so far, until its kind is known
+        self._indented = False
+        self._on_fence_line = False
+        self._empty_item = False
+        self._span = 0  # length of the backtick run that opened inline code
+        self._ticks = 0  # length of the run that is being read
+        self._escaped = False
+
+    def feed(self, text: str) -> None:
+        *lines, rest = text.split("\n")
+        for line in lines:
+            self._extend(line)
+            if self._head is not None:
+                self._begin_line(self._head.rstrip(" \t\r"))
+            self._end_ticks()
+            self._head, self._escaped = "", False
+        self._extend(rest)
+
+    def is_quoted(self) -> bool:
+        """Whether visible text that came next would be quoted."""
+        if self._head is not None:
+            self._begin_line(self._head + "x")
+        self._end_ticks()
+        return bool(self.fence or self._indented or self._span or _BLOCK_QUOTE in self._containers)
+
+    def _extend(self, text: str) -> None:
+        if self._head is not None:
+            line = self._head + text
+            self._head, text = line[:_HEAD], line[_HEAD:]
+            if text:
+                self._begin_line(self._head)
+        if text:
+            self._read_inline(text)
+
+    def _begin_line(self, line: str) -> None:
+        self._head = None
+        self._indented = self._on_fence_line = False
+        line, kept = self._continue_containers(line.expandtabs(4))
+        all_kept = kept == len(self._containers)
+        if self.fence and all_kept:
+            marks = line.strip()
+            if _indent(line) < _CODE_INDENT and marks.startswith(self.fence):
+                self.fence = self.fence if marks.strip(self.fence[0]) else ""
+            return
+        self.fence = ""
+        line, opened = self._open_containers(line, in_paragraph=self._paragraph and all_kept)
+        fence = _FENCE.match(line)
+        ends = not line or _RULE.match(line)
+        heading = _HEADING.match(line)
+        if self._paragraph and not (opened or fence or ends or heading):
+            # A paragraph's next line stays in its containers even without their marks.
+            self._paragraph = not (all_kept and _UNDERLINE.match(line))
+        else:
+            self._containers[kept:] = opened[: _MOST_CONTAINERS - kept]
+            self._empty_item = bool(opened and opened[-1] and not line)
+            self._indented = _indent(line) >= _CODE_INDENT
+            self._paragraph = not (fence or ends or heading or self._indented)
+            self._span = 0
+        if fence:
+            self.fence, self._on_fence_line = fence[1], fence[1][0] == "`"
+        else:
+            self._read_inline(line)
+
+    def _continue_containers(self, line: str) -> tuple[str, int]:
+        for kept, width in enumerate(self._containers):
+            if width == _BLOCK_QUOTE:
+                if not (mark := _QUOTE_MARK.match(line)):
+                    return line, kept
+                line = line[mark.end() :]
+            elif line and _indent(line) >= width:
+                line = line[width:]
+            elif line or (self._empty_item and kept == len(self._containers) - 1):
+                return line, kept
+        return line, len(self._containers)
+
+    @staticmethod
+    def _open_containers(line: str, *, in_paragraph: bool) -> tuple[str, list[int]]:
+        opened: list[int] = []
+        while len(opened) < _MOST_CONTAINERS:
+            if mark := _QUOTE_MARK.match(line):
+                opened.append(_BLOCK_QUOTE)
+            elif (mark := _LIST_MARK.match(line)) and not _RULE.match(line):
+                may_interrupt = line[mark.end() :] and int(mark[2] or 1) == 1
+                if in_paragraph and not opened and not may_interrupt:
+                    break
+                opened.append(max(mark.end(), mark.end(1) + 1))
+            else:
+                break
+            line = line[mark.end() :]
+        return line, opened
+
+    def _read_inline(self, text: str) -> None:
+        if self._on_fence_line and "`" in text:
+            # A backtick later on the line shows that the run opened inline code after all.
+            self._span, self.fence = len(self.fence), ""
+            self._on_fence_line, self._paragraph = False, True
+        if self.fence or self._indented:
+            return
+        for token in _INLINE.findall(text):
+            if token[0] == "`":
+                self._ticks += len(token) - self._escaped
+                self._escaped = False
+                continue
+            self._end_ticks()
+            in_prose = token[0] == "\\" and not self._span
+            self._escaped = in_prose and self._escaped != len(token) % 2
+
+    def _end_ticks(self) -> None:
+        if self._span in (0, self._ticks):
+            self._span = self._ticks - self._span
+        self._ticks = 0
+
+
+def _indent(line: str) -> int:
+    return len(line) - len(line.lstrip(" "))

@@ -1,0 +1,99 @@
+"""What the engine needs to know about a request, whichever API it came through."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+
+from toolmend.repair.options import Options
+from toolmend.repair.schema import Schema
+
+NAMESPACE = "functions."
+# What is left of a marker after a name, as in `get_time<|channel|>commentary`.
+_MARKER_REMAINS = re.compile(r"[<\[({>\s\"'].*|:\d+\Z", re.DOTALL)
+_LEADING_REMAINS = re.compile(r"(?:\s|<[^<>=]*>|\[[A-Z_]+\]|<?function=|to=|[\"'])*")
+
+
+def _folded(name: str) -> str:
+    return name.replace("-", "").replace("_", "").casefold()
+
+
+class Toolset:
+    """The tools that a repair may target. Schemas are loaded only if a call shows up."""
+
+    def __init__(
+        self,
+        names: Iterable[str] = (),
+        load: Callable[[], Mapping[str, object]] = dict,
+        off_limits: Iterable[str] = (),
+    ) -> None:
+        self.names = frozenset(names)
+        self.off_limits = frozenset(off_limits)  # built-in and custom tools, which take no JSON
+        self.initials = frozenset(name[:1] for name in self.names)
+        self._load = load
+
+    @cached_property
+    def parameters(self) -> Mapping[str, object]:
+        """Each tool's JSON Schema, as the client sent it."""
+        return self._load()
+
+    def schema(self, name: str) -> Schema:
+        return Schema(self.parameters.get(name))
+
+    def has_prefix(self, text: str) -> bool:
+        return any(name.startswith(text) for name in self.names)
+
+    def resolve(self, written: str) -> str | None:
+        """The declared tool that a name means, if there is exactly one."""
+        plain = written.removeprefix(NAMESPACE)
+        for name in (written, plain):
+            if name in self.names:
+                return name
+        if plain in self.off_limits:
+            return None
+        matches = self._by_folded_name.get(_folded(plain), [])
+        return matches[0] if len(matches) == 1 else None
+
+    def resolve_soiled(self, written: str) -> str | None:
+        """`resolve`, for a name that a server's parser left parts of a marker on."""
+        cleaned = _MARKER_REMAINS.sub("", _LEADING_REMAINS.sub("", written, count=1))
+        return self.resolve(written) or self.resolve(cleaned)
+
+    @cached_property
+    def _by_folded_name(self) -> dict[str, list[str]]:
+        groups: dict[str, list[str]] = {}
+        for name in self.names:
+            groups.setdefault(_folded(name), []).append(name)
+        return groups
+
+
+@dataclass(frozen=True)
+class History:
+    """The conversation's tool results, and the ids of its calls."""
+
+    results: Sequence[str] = ()
+    call_ids: Sequence[str] = ()
+
+
+@dataclass(slots=True, kw_only=True)
+class Request:
+    tools: Toolset = field(default_factory=Toolset)
+    forbids_calls: bool = False
+    forces_call: bool = False
+    named_choice: bool = False
+    allowed: frozenset[str] | None = None  # the tools that the choice narrows to
+    parallel: bool = True
+    wants_json: bool = False
+    token_limit: int | None = None
+    choices: int = 1
+    history: Callable[[], History] = History  # read only when there is a run to judge
+    recovering: bool = False  # a failed attempt will be retried, so it is held back too
+
+    def is_repairable(self, options: Options) -> bool:
+        return not self.forbids_calls and bool(self.tools.names or options.repair_undeclared)
+
+    def narrow(self, options: Options) -> Options:
+        """The options for this request: where no call may be made, none is mended either."""
+        if self.is_repairable(options):
+            return options
+        return replace(options, repair=frozenset(options.repair) - {"structured"})

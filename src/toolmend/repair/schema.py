@@ -1,0 +1,135 @@
+"""What a tool's JSON Schema says about types. Nothing is fetched, and nonsense is ignored."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+from urllib.parse import unquote
+
+TYPES = frozenset({"string", "integer", "number", "boolean", "null", "array", "object"})
+_TYPE_OF = {str: "string", bool: "boolean", int: "integer", list: "array", dict: "object"}
+_LONGEST_CHAIN = 40  # of `$ref` and combinators that lead to one value
+
+
+def type_of(value: object) -> str:
+    return "null" if value is None else _TYPE_OF.get(type(value), "number")
+
+
+def _listed(node: dict[str, Any], keyword: str) -> list[Any]:
+    value = node.get(keyword)
+    return value if isinstance(value, list) else []
+
+
+class Schema:
+    """One place in a tool's arguments, with every schema node that may describe it."""
+
+    def __init__(self, root: object = None, nodes: list[Any] | None = None) -> None:
+        self._root = root
+        self._nodes = [node for node in ([root] if nodes is None else nodes) if node]
+        self._children: dict[str | int, Schema] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._nodes)
+
+    @cached_property
+    def types(self) -> frozenset[str]:
+        """The types that are allowed, or none if the schema names none."""
+        known: dict[int, frozenset[str]] = {}
+        allowed = (self._allowed(node, known, 0) for node in self._nodes)
+        return frozenset().union(*(types for types in allowed if types != TYPES))
+
+    @cached_property
+    def strings(self) -> frozenset[str]:
+        """The strings listed in `enum` or `const`."""
+        listed = (v for node in self._members for v in (*_listed(node, "enum"), node.get("const")))
+        return frozenset(value for value in listed if isinstance(value, str))
+
+    @cached_property
+    def required(self) -> frozenset[str]:
+        keys = (key for node in self._reachable("allOf") for key in _listed(node, "required"))
+        return frozenset(key for key in keys if isinstance(key, str))
+
+    def declares(self, key: str) -> bool:
+        return key in self._properties
+
+    def member(self, key: str) -> "Schema":
+        if key in self._properties:
+            return self._child(key, self._properties[key])
+        return self._child(-1, [node.get("additionalProperties") for node in self._members])
+
+    def item(self, index: int) -> "Schema":
+        if index < max(map(len, self._tuples), default=0):
+            return self._child(index, [row[index] for row in self._tuples if index < len(row)])
+        return self._child(-2, [node.get("items") for node in self._members])
+
+    def _child(self, place: str | int, nodes: list[Any]) -> "Schema":
+        if place not in self._children:
+            self._children[place] = Schema(self._root, [n for n in nodes if isinstance(n, dict)])
+        return self._children[place]
+
+    @cached_property
+    def _members(self) -> list[dict[str, Any]]:
+        return list(self._reachable("allOf", "anyOf", "oneOf"))
+
+    @cached_property
+    def _properties(self) -> dict[str, list[Any]]:
+        found: dict[str, list[Any]] = {}
+        for node in self._members:
+            if isinstance(properties := node.get("properties"), dict):
+                for key, child in properties.items():
+                    found.setdefault(key, []).append(child)
+        return found
+
+    @cached_property
+    def _tuples(self) -> list[list[Any]]:
+        rows = (_listed(node, "prefixItems") or _listed(node, "items") for node in self._members)
+        return [row for row in rows if row]
+
+    def _reachable(self, *keywords: str) -> Iterator[dict[str, Any]]:
+        seen: set[int] = set()
+        waiting = list(self._nodes)
+        while waiting:
+            node = waiting.pop()
+            if isinstance(node, dict) and id(node) not in seen:
+                seen.add(id(node))
+                yield node
+                waiting.append(self._referenced(node))
+                for keyword in keywords:
+                    waiting += _listed(node, keyword)
+
+    def _referenced(self, node: dict[str, Any]) -> object:
+        pointer = node.get("$ref")
+        if not isinstance(pointer, str) or not (pointer == "#" or pointer.startswith("#/")):
+            return None
+        target: Any = self._root
+        for step in unquote(pointer).split("/")[1:]:
+            key = step.replace("~1", "/").replace("~0", "~")
+            try:
+                target = target[int(key) if isinstance(target, list) else key]
+            except (LookupError, TypeError, ValueError):
+                return None
+        return target
+
+    def _allowed(
+        self, node: object, known: dict[int, frozenset[str]], depth: int
+    ) -> frozenset[str]:
+        if not isinstance(node, dict) or depth > _LONGEST_CHAIN:
+            return TYPES
+        if id(node) not in known:
+            known[id(node)] = TYPES  # what a cycle of references sees
+            types = _own_types(node)
+            for part in (self._referenced(node), *_listed(node, "allOf")):
+                types &= self._allowed(part, known, depth + 1)
+            for keyword in ("anyOf", "oneOf"):
+                if options := [self._allowed(n, known, depth + 1) for n in _listed(node, keyword)]:
+                    types &= frozenset().union(*options)
+            known[id(node)] = types | {"null"} if node.get("nullable") is True else types
+        return known[id(node)]
+
+
+def _own_types(node: dict[str, Any]) -> frozenset[str]:
+    named = _listed(node, "type") or [node.get("type")]
+    types = TYPES.intersection(name.lower() for name in named if isinstance(name, str)) or TYPES
+    if "number" in types:
+        types |= {"integer"}
+    values = [node["const"]] if "const" in node else _listed(node, "enum")
+    return types.intersection(map(type_of, values)) or types

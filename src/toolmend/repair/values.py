@@ -1,0 +1,115 @@
+"""Give values the types that the tool's schema asks for, when nothing is lost by it."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any
+
+from toolmend.repair.errors import LimitReached, Malformed, NonFinite
+from toolmend.repair.literals import dump_json, parse_literal, put_once
+from toolmend.repair.schema import Schema, type_of
+
+
+class Flag(Enum):
+    """What the format itself says a value is."""
+
+    NONE = auto()
+    STRING = auto()
+    LITERAL = auto()
+
+
+@dataclass(frozen=True)
+class Raw:
+    """A value written as bare text."""
+
+    text: str
+    flag: Flag = Flag.NONE
+
+
+@dataclass(frozen=True)
+class Tree:
+    """Child tags, which only the schema can tell to be an object or a list."""
+
+    children: list[tuple[str, "Raw | Tree"]]
+
+
+def conform(value: object, schema: Schema, room: int) -> Any:
+    """The JSON value for `value`, which may nest `room` levels deep."""
+    if isinstance(value, Raw):
+        return _from_text(value, schema, room)
+    if isinstance(value, str):
+        typed = schema.types and "string" not in schema.types
+        return _from_text(Raw(value), schema, room) if typed else value
+    if isinstance(value, Tree):
+        value = _from_tree(value, schema)
+    if not isinstance(value, dict | list):
+        return value
+    if room < 1:
+        raise LimitReached
+    if isinstance(value, dict):
+        return {key: conform(item, schema.member(key), room - 1) for key, item in value.items()}
+    return [conform(item, schema.item(index), room - 1) for index, item in enumerate(value)]
+
+
+def read_arguments(text: str, max_depth: int) -> dict[str, Any]:
+    """Arguments given as JSON text, perhaps encoded twice or with a brace too many."""
+    value: object = text
+    for _ in range(2):
+        if isinstance(value, str):
+            value = _without_surplus_brace(value.strip() or "{}", max_depth)
+    if not isinstance(value, dict):
+        raise Malformed
+    return value
+
+
+def _without_surplus_brace(text: str, max_depth: int) -> object:
+    try:
+        return parse_literal(text, max_depth, python=False)
+    except Malformed:
+        if not text.endswith("}"):
+            raise
+        return parse_literal(text[:-1], max_depth, python=False)
+
+
+def _from_tree(tree: Tree, schema: Schema) -> object:
+    only_items = all(key == "item" for key, _ in tree.children)
+    if only_items and ("array" in schema.types or not schema.types):
+        return [child for _, child in tree.children]
+    members: dict[str, Any] = {}
+    for key, child in tree.children:
+        put_once(members, key, child)
+    return members
+
+
+def _from_text(raw: Raw, schema: Schema, room: int) -> Any:
+    text, types = raw.text, schema.types
+    trimmed = text.strip()
+    may_be_string = "string" in types or not types
+    as_string = trimmed if trimmed in schema.strings and text not in schema.strings else text
+    if raw.flag is not Flag.LITERAL and types == {"string"}:
+        return as_string
+    if raw.flag is Flag.STRING and may_be_string:
+        return as_string
+    try:
+        value = parse_literal(trimmed, room)
+    except NonFinite:
+        if "string" in types or (not types and raw.flag is Flag.NONE and trimmed[0] not in "[{"):
+            return as_string
+        raise
+    except Malformed:
+        return as_string
+    if isinstance(value, str):
+        return value if raw.flag is Flag.LITERAL and may_be_string else as_string
+    is_container = isinstance(value, dict | list)
+    if not types:
+        wins = raw.flag is Flag.LITERAL or (is_container and trimmed[0] != "(")
+    elif "string" in types and raw.flag is Flag.NONE and not is_container:
+        wins = _fits(value, types) and text in (dump_json(value), repr(value))
+    else:
+        wins = _fits(value, types)
+    return conform(value, schema, room) if wins else as_string
+
+
+def _fits(value: object, types: frozenset[str]) -> bool:
+    # JSON Schema counts 3.0 as an integer.
+    whole = isinstance(value, float) and value.is_integer() and "string" not in types
+    return type_of(value) in types or (whole and "integer" in types)
