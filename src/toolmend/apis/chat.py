@@ -27,6 +27,7 @@ def read_request(body: bytes) -> Request:
         parallel=fields.parallel_tool_calls is not False,
         wants_json=asks_for_json(fields.response_format),
         choices=fields.n if type(fields.n) is int else 1,
+        streamed=fields.stream is True,
         history=lazy_history(fields.messages, body, _read_history),
     )
     choice = fields.tool_choice

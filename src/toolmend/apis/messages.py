@@ -38,6 +38,7 @@ def read_request(body: bytes) -> Request:
         tools=read_tools(fields.tools, _read_tool),
         parallel=not choice.get("disable_parallel_tool_use"),
         wants_json=asks_for_json(output_format),
+        streamed=fields.stream is True,
         history=lazy_history(fields.messages, body, _read_history),
     )
     mode = choice.get("type") or fields.tool_choice

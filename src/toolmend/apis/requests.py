@@ -31,6 +31,7 @@ class Fields(msgspec.Struct, gc=False):
     text: Any = None
     max_output_tokens: Any = None
     n: Any = None
+    stream: Any = None
 
 
 _DECODER = msgspec.json.Decoder(Fields)

@@ -32,6 +32,7 @@ def read_request(body: bytes) -> Request:
         parallel=fields.parallel_tool_calls is not False,
         wants_json=asks_for_json(as_object(fields.text).get("format")),
         token_limit=fields.max_output_tokens if type(fields.max_output_tokens) is int else None,
+        streamed=fields.stream is True,
         history=lazy_history(fields.input, body, _read_history),
     )
     choice = fields.tool_choice

@@ -86,6 +86,7 @@ class Request:
     wants_json: bool = False
     token_limit: int | None = None
     choices: int = 1
+    streamed: bool = False
     history: Callable[[], History] = History  # read only when there is a run to judge
     recovering: bool = False  # a failed attempt will be retried, so it is held back too
 

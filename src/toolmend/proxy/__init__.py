@@ -1,0 +1,1 @@
+"""The reverse proxy: forwarding, limits, recovery, metrics and capture."""

@@ -1,0 +1,73 @@
+"""Which headers cross the proxy, and who may."""
+
+import hmac
+
+from multidict import CIMultiDict, CIMultiDictProxy
+
+from toolmend.proxy.settings import Settings
+
+_HOP_BY_HOP = frozenset(
+    {
+        "connection",
+        "keep-alive",
+        "proxy-authenticate",
+        "proxy-authorization",
+        "proxy-connection",
+        "te",
+        "trailer",
+        "transfer-encoding",
+        "upgrade",
+    }
+)
+_NOT_FOR_UPSTREAM = _HOP_BY_HOP | {"host", "expect"}
+API_KEY = "x-api-key"
+
+
+def for_client(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
+    return _without(headers, _HOP_BY_HOP)
+
+
+def for_upstream(
+    headers: CIMultiDictProxy[str], settings: Settings, *, trusted: bool = True
+) -> CIMultiDict[str]:
+    """`trusted` is false for a request that was let through without a key."""
+    kept = _without(headers, _NOT_FOR_UPSTREAM)
+    if settings.client_key or settings.upstream_key:
+        set_key(kept, settings.upstream_key if trusted else None)
+    return kept
+
+
+def set_key(headers: CIMultiDict[str], key: str | None) -> None:
+    headers.popall("Authorization", None)
+    had_api_key = headers.popall(API_KEY, None)
+    if key:
+        headers["Authorization"] = f"Bearer {key}"
+        if had_api_key:
+            headers[API_KEY] = key
+
+
+def _without(headers: CIMultiDictProxy[str], dropped: frozenset[str]) -> CIMultiDict[str]:
+    if "Connection" in headers:
+        named = ",".join(headers.getall("Connection")).lower().split(",")
+        dropped = dropped.union(map(str.strip, named))
+    # aiohttp's client drops repeats that differ in case, so they all take the first spelling.
+    spellings: dict[str, str] = {}
+    return CIMultiDict(
+        [
+            (spellings.setdefault(lower, name), value)
+            for name, value in headers.items()
+            if (lower := name.lower()) not in dropped
+        ]
+    )
+
+
+def offered_keys(headers: CIMultiDictProxy[str]) -> list[str]:
+    scheme, _, token = headers.get("Authorization", "").partition(" ")
+    keys = [token.strip() if scheme.lower() == "bearer" else "", headers.get(API_KEY, "")]
+    return [key for key in keys if key]
+
+
+def has_key(headers: CIMultiDictProxy[str], key: str) -> bool:
+    wanted = key.encode()
+    offered = (given.encode("utf-8", "surrogateescape") for given in offered_keys(headers))
+    return sum(hmac.compare_digest(given, wanted) for given in offered) > 0

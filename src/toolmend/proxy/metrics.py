@@ -1,0 +1,39 @@
+"""Prometheus metrics. Every label value comes from a fixed list in our own code."""
+
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
+
+from toolmend.apis.registry import APIS
+
+OTHER = "other"
+CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
+_HELD_BUCKETS = (0.01, 0.05, 0.25, 1, 5, 15, 60, 300)
+
+
+class Metrics:
+    def __init__(self) -> None:
+        self._registry = registry = CollectorRegistry()
+
+        def counter(name: str, text: str, *labels: str) -> Counter:
+            return Counter(f"toolmend_{name}", text, labels, registry=registry)
+
+        requests = counter("requests", "Requests for the upstream.", "api")
+        self.requests = {api: requests.labels(api) for api in (*APIS, OTHER)}
+        self.repairs = counter("repairs", "Repaired messages.", "api", "family")
+        self.near_misses = counter("near_misses", "Call markup left alone.", "api", "rule")
+        self.retries = counter("retries", "Requests sent again to the upstream.")
+        self.escalations = counter("escalations", "Requests sent to the stronger model.")
+        self.recoveries = counter("recoveries", "Failed attempts, by how they ended.", "outcome")
+        self.upstream_errors = counter("upstream_errors", "Upstream failures.", "kind")
+        self.faults = counter("faults", "Errors inside the repair code.")
+        self.open_streams = Gauge(
+            "toolmend_open_streams", "Event streams being relayed.", registry=registry
+        )
+        self.held = Histogram(
+            "toolmend_held_seconds",
+            "Time for which a stream's events waited, for streams in which any did.",
+            buckets=_HELD_BUCKETS,
+            registry=registry,
+        )
+
+    def render(self) -> bytes:
+        return generate_latest(self._registry)

@@ -1,0 +1,45 @@
+"""Everything that configures one proxy."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from toolmend.repair.options import MIB, Options
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    upstream: str  # the server's root URL
+    host: str = "0.0.0.0"
+    port: int = 8091
+    options: Options = field(default_factory=Options)
+    ca_file: str | None = None
+
+    timeout: float = 600
+    request_timeout: float = 120
+    shutdown_timeout: float = 30
+    keep_alive: float = 15
+    max_request: int = 64 * MIB
+
+    retries: int = 0
+    escalate_url: str | None = None
+    escalate_model: str | None = None
+
+    observe: bool = False
+    capture: Path | None = None
+    capture_limit: int = 100 * MIB
+
+    client_key: str | None = field(default=None, repr=False)
+    upstream_key: str | None = field(default=None, repr=False)
+    escalate_key: str | None = field(default=None, repr=False)
+
+    @property
+    def escalates(self) -> bool:
+        return bool(self.escalate_url or self.escalate_model)
+
+    @property
+    def recovers(self) -> bool:
+        return (self.retries > 0 or self.escalates) and not self.observe
+
+
+class StartError(Exception):
+    """The proxy cannot start. The message is one line that names the cause."""
