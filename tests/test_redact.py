@@ -16,6 +16,7 @@ KEY = 'k3y/with"odd\\chars-é'
         '{"accessToken":"@"}',
         '{\\"api_key\\": \\"@\\", \\"n\\": 1}',
         '{"password": ["@", "@"], "a": "b"}',
+        '{"secret": {"value": "@", "more": [{"a": "@"}]}, "a": "b"}',
         "GET /x?api_key=@&page=2",
         'login(user="a", password="@")',
         "X-Api-Key: @\nHost: h",

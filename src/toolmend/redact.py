@@ -6,7 +6,7 @@ match, which keeps the time linear on hostile text.
 """
 
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator, Iterable, Iterator
 from typing import Any, NamedTuple
 
 MASK = "[redacted]"
@@ -39,8 +39,14 @@ _TAG_VALUE_END = re.compile(
     r"(?:\r?\n|\\n)?(?:\]\]>|\]<\]minimax\[>\[)?(?:<\\?/|<\|close\||<parameter[= ]|<?\Z)"
 )
 _OPENING_QUOTE = re.compile(r"""<\|"\|>|<escape>|\\{0,7}["']""")
-_LIST_START = re.compile(r"\[\s{0,40}(?=\\{0,7}[\"'])")
-_LIST_COMMA = re.compile(r"\s{0,40},\s{0,40}")
+# An object that starts with one of these keys is the field's schema, not its value.
+_SCHEMA_KEY = (
+    r"(?:type|description|title|\$ref|anyOf|oneOf|enum|format|default|m..Length|pattern)\b"
+)
+_CONTAINER_START = re.compile(
+    rf"""(?:[\[{{](?:\s|\\n){{0,40}}){{1,4}}\\{{0,7}}["'](?!{_SCHEMA_KEY})"""
+)
+_BRACKET_OR_QUOTE = re.compile(r"""[\[\]{}]|\\{0,7}["']""")
 _BARE_VALUE = re.compile(r"""[^\s"'\\,;&<>(){}\[\]]+""")
 _HEADER_VALUE = re.compile(r"""[^\r\n"'\\<>{}\[\]]+""")
 _NOT_SECRETS = frozenset({"null", "true", "false", "None", "True", "False"})
@@ -182,18 +188,13 @@ def _field_spans(text: str) -> Iterator[_Span]:
     position = 0
     while field := _FIELD.search(text, position):
         position = field.end()
-        in_list = _LIST_START.match(text, position)
-        if in_list:
-            position = in_list.end()
-        if _OPENING_QUOTE.match(text, position):
-            while quote := _OPENING_QUOTE.match(text, position):
-                end = _closing_quote(text, quote.end(), quote.group())
-                yield _Span(quote.end(), end)
-                position = min(end + len(quote.group()), len(text))
-                comma = _LIST_COMMA.match(text, position) if in_list else None
-                if not comma:
-                    break
-                position = comma.end()
+        if _CONTAINER_START.match(text, position):
+            position = yield from _container_spans(text, position)
+            continue
+        if quote := _OPENING_QUOTE.match(text, position):
+            end = _closing_quote(text, quote.end(), quote.group())
+            yield _Span(quote.end(), end)
+            position = end + len(quote.group())
             continue
         key_quote = field["quote"] or ""
         is_header = not key_quote and field["name"].lower() in ("authorization", "cookie")
@@ -202,6 +203,23 @@ def _field_spans(text: str) -> Iterator[_Span]:
             # A number in JSON becomes a string, so that the JSON still parses.
             yield _Span(*value.span(), f"{key_quote}{MASK}{key_quote}")
             position = value.end()
+
+
+def _container_spans(text: str, position: int) -> Generator[_Span, None, int]:
+    """Every string value in the list or object at `position`. Returns where it ends."""
+    depth = 0
+    while token := _BRACKET_OR_QUOTE.search(text, position):
+        position = token.end()
+        if token.group() in "[]{}":
+            depth += 1 if token.group() in "[{" else -1
+            if not depth:
+                return position
+            continue
+        end = _closing_quote(text, position, token.group())
+        start, position = position, end + len(token.group())
+        if not text.startswith(":", position):
+            yield _Span(start, end)
+    return len(text)
 
 
 def _closing_quote(text: str, start: int, quote: str) -> int:

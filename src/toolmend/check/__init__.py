@@ -1,0 +1,1 @@
+"""The checker: probes, a strict reader, a disposable HTTP worker, and reports."""

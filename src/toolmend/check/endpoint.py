@@ -1,0 +1,76 @@
+"""Finds the API's base URL and the model from what a user typed."""
+
+import re
+from urllib.parse import urlsplit
+
+from toolmend.check import strict_json
+from toolmend.check.advice import advice_for_code
+from toolmend.check.client import Client
+from toolmend.check.reply import http_problem
+from toolmend.urls import server_root
+
+CHAT_PATH = "/chat/completions"
+MOST_MODELS_LISTED = 50
+
+
+class NoModel(Exception):
+    """No model could be chosen. The message may hold text from the server."""
+
+
+def candidate_bases(typed: str) -> list[str]:
+    """The base URLs that `typed` may mean, the likeliest first. Raises ValueError."""
+    text = re.sub(r"/models$", "", typed.strip().strip("\"'").strip().rstrip("/"))
+    root = server_root(text)
+    prefix = urlsplit(root).path
+    pasted_endpoint = text.endswith(CHAT_PATH)
+    if text.removesuffix(CHAT_PATH).endswith("/v1") or not (prefix or pasted_endpoint):
+        return [f"{root}/v1"]
+    if re.search(r"/v\d+(?:(?:alpha|beta)\d*)?(?:/|$)", prefix):
+        return [root]
+    return [root, f"{root}/v1"] if pasted_endpoint and prefix else [f"{root}/v1", root]
+
+
+def choose_base(client: Client, candidates: list[str]) -> str:
+    """Of several candidates, the first at which the server lists its models."""
+    if len(candidates) > 1:
+        for base in candidates:
+            response = client.send(f"{base}/models")
+            if response.status is None:
+                break
+            # A web interface answers any path with 200 and a page.
+            if response.status == 200 and response.body.lstrip().startswith((b"{", b"[")):
+                return base
+    return candidates[0]
+
+
+def only_model(client: Client, base: str) -> str:
+    url = f"{base}/models"
+    response = client.send(url)
+    if response.problem or response.status != 200:
+        problem = response.problem or http_problem(response)
+        code = f"http-{response.status}" if problem.kind == "http" else problem.kind
+        advice = advice_for_code(code)
+        if code in ("http", "http-404", "http-405") or not advice:
+            advice = f"Name the model with --model. {advice}"
+        raise NoModel(f"could not list the models at {url}: {problem.message}", advice.strip())
+    names = _model_names(response.body)
+    if not names:
+        raise NoModel(f"{url} lists no models", "Load one, or name it with --model.")
+    if len(names) > 1:
+        listed = ", ".join(names[:MOST_MODELS_LISTED])
+        more = ", …" if len(names) > MOST_MODELS_LISTED else ""
+        raise NoModel(f"the server has {len(names)} models", f"Choose with --model: {listed}{more}")
+    return names[0]
+
+
+def _model_names(body: bytes) -> list[str]:
+    try:
+        listing = strict_json.parse(body.decode("utf-8-sig", errors="replace"))
+    except strict_json.BadJSON:
+        return []
+    if isinstance(listing, dict):
+        listing = listing.get("data") or listing.get("models")
+    if not isinstance(listing, list):
+        return []
+    names = (m.get("id") or m.get("name") if isinstance(m, dict) else m for m in listing)
+    return list(dict.fromkeys(name for name in names if isinstance(name, str) and name))

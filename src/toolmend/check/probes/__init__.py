@@ -1,0 +1,43 @@
+"""The probes and suites. A new probe is one function and one row here."""
+
+from collections.abc import Iterable
+
+from toolmend.check.probes import calls, conversation, core, schemas, values
+from toolmend.check.probes.kit import STREAMED, WHOLE, Probe
+
+_ALL = (
+    Probe("echo", "A forced call returns a given string.", core.echo, WHOLE, "echo"),
+    Probe("nested", "A forced call keeps nested values and types.", core.nested, WHOLE, "nested"),
+    Probe("echo-stream", "The echo call, streamed.", core.echo, STREAMED, "echo"),
+    Probe("nested-stream", "The nested call, streamed.", core.nested, STREAMED, "nested"),
+    Probe("round-trip", "The next message repeats a tool's result.", core.round_trip, WHOLE),
+    Probe("auto", "One right call comes without being forced.", calls.auto),
+    Probe("stream-parity", "Streamed and whole calls are equal.", calls.stream_parity, WHOLE),
+    Probe("parallel", "Three calls in one reply stay apart.", calls.parallel),
+    Probe("many-tools", "The right call among 48 tools, after 8 turns.", calls.many_tools),
+    Probe("cut-off", "A call cut short by max_tokens ends with `length`.", values.cut_off),
+    Probe("verbatim", "Whitespace, quotes, emoji and tags survive in a string.", values.verbatim),
+    Probe("schema-types", "Types hold behind $ref, anyOf and nullable.", values.schema_types),
+    Probe("no-arguments", "A call without arguments, and one after it.", calls.no_arguments),
+    Probe("reasoning", "A call after reasoning arrives as a call.", calls.reasoning),
+    Probe("history", "Five shapes of earlier tool turns are understood.", conversation.history),
+    Probe("tool-choice", "required, a named tool and none are enforced.", calls.tool_choice),
+    Probe("awkward-schemas", "Schemas that break grammars are accepted.", schemas.awkward_schemas),
+    Probe("quoted-example", "A call in a code fence stays text.", conversation.quoted_example),
+    Probe("long-context", "12K tokens are not silently truncated.", conversation.long_context),
+    Probe("large-argument", "An 8 KB argument streams intact.", values.large_argument, STREAMED),
+)
+
+PROBES = {probe.id: probe for probe in _ALL}
+_CORE = tuple(PROBES)[:5]
+SUITES = {"core": _CORE, "standard": (*_CORE, "auto", "many-tools"), "full": tuple(PROBES)}
+
+
+def select(ids: Iterable[str]) -> list[Probe]:
+    """The probes, each once, in the order given. Raises ValueError for an unknown id."""
+    chosen = list(dict.fromkeys(ids))
+    unknown = [name for name in chosen if name not in PROBES]
+    if unknown or not chosen:
+        problem = f"unknown probe {', '.join(unknown)}" if unknown else "no probe is named"
+        raise ValueError(f"{problem}; the probes are {', '.join(PROBES)}")
+    return [PROBES[name] for name in chosen]

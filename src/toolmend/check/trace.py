@@ -1,0 +1,201 @@
+"""Turns a judged exchange into evidence that is safe to save: masked first, then bounded."""
+
+import json
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from toolmend.check import strict_json
+from toolmend.check.events import Event
+from toolmend.check.finding import PASS
+from toolmend.check.reply import Reply
+from toolmend.check.trial import Exchange, Json
+from toolmend.redact import MASK, Redactor, is_credential
+
+TRACE_BYTES = 256 * 1024
+REASON_CHARS = 500
+
+_REQUEST_BYTES = 112 * 1024
+_VALUE_BYTES = 20 * 1024
+_EVENT_BYTES = 16 * 1024
+_HEADER_BYTES = 200
+_MOST_HEADERS = 30
+_LAST_EVENTS = 4  # the end of a stream says how it finished, so it is always kept
+_SPARE_BYTES = 1024  # for the fields that the runner adds, and the marks of truncation
+_TEXT_FIELDS = ("content", "reasoning_content", "reasoning", "arguments")
+
+
+def safe_line(text: str, redactor: Redactor) -> str:
+    """Text that may hold a server's words, as one short line without secrets."""
+    line = " ".join(redactor.text(text).splitlines())
+    return line if len(line) <= REASON_CHARS else line[:REASON_CHARS] + "… [truncated]"
+
+
+def trace_of(exchange: Exchange, redactor: Redactor, secret_headers: Sequence[str]) -> Json:
+    return _Tracer(redactor, secret_headers).trace(exchange)
+
+
+def _size(value: Any) -> int:
+    return len(json.dumps(value))
+
+
+class _Tracer:
+    def __init__(self, redactor: Redactor, secret_headers: Sequence[str]) -> None:
+        self._redactor = redactor
+        self._secret_headers = secret_headers
+        self._truncated = False
+
+    def trace(self, exchange: Exchange) -> Json:
+        redactor, reply, finding = self._redactor, exchange.reply, exchange.finding
+        body = redactor.data(exchange.request)
+        if _size(body) > _REQUEST_BYTES:
+            body = self._fit(json.dumps(body, ensure_ascii=False), _REQUEST_BYTES)
+        response: Json = {"status": reply.status, "headers": self._headers(exchange)}
+        entry = {
+            "label": exchange.label,
+            "streamed": reply.streamed,
+            "status": finding.status if finding else PASS,
+            "reason": safe_line(finding.reason, redactor) if finding else "",
+            "seconds": round(exchange.response.seconds, 3),
+            "expected": self._pretty(exchange.expected),
+            "received": self._pretty(_received(reply, exchange.expected)),
+            "request": {
+                "url": safe_line(exchange.url, redactor),
+                "headers": dict.fromkeys(self._secret_headers, MASK),
+                "body": body,
+            },
+            "response": response,
+        }
+        room = TRACE_BYTES - _SPARE_BYTES - _size(entry)
+        if reply.events:
+            response["events"] = self._events(reply.events, room)
+        else:
+            text = exchange.response.body.decode(errors="replace")
+            response["body"] = self._fit(self._masked(text, _parsed(text)), room)
+        return entry | {"truncated": self._truncated}
+
+    def _fit(self, text: str, room: int) -> str:
+        """The text, cut so that it takes at most `room` bytes as JSON."""
+        if len(text) <= room and _size(text) <= room:
+            return text
+        self._truncated = True
+        mark = f" … [truncated from {len(text)} characters]"
+        kept = bisect_right(range(room), room, key=lambda count: _size(text[:count] + mark))
+        return text[: max(0, kept - 1)] + mark
+
+    def _pretty(self, value: Any) -> str:
+        masked = self._redactor.data(value)
+        text = (
+            masked if isinstance(masked, str) else json.dumps(masked, indent=2, ensure_ascii=False)
+        )
+        return self._fit(text, _VALUE_BYTES)
+
+    def _headers(self, exchange: Exchange) -> list[list[str]]:
+        headers = exchange.response.headers
+        self._truncated |= len(headers) > _MOST_HEADERS
+        given = {name.lower() for name in self._secret_headers}
+        shown = (
+            (name, MASK if is_credential(name) or name.lower() in given else value)
+            for name, value in headers[:_MOST_HEADERS]
+        )
+        return [[self._fit(self._redactor.text(s), _HEADER_BYTES) for s in pair] for pair in shown]
+
+    def _masked(self, text: str, value: Any) -> str:
+        """`text` as it came if it holds no secret, or else `value` masked and written again."""
+        if value is None:
+            return self._redactor.text(text)
+        masked = self._redactor.data(value)
+        try:
+            if masked == strict_json.parse(text):
+                return text
+        except strict_json.BadJSON:
+            # A duplicate key is evidence, but it hides a value from the parser.
+            if masked == strict_json.parse_leniently(text):
+                return self._redactor.text(text)
+        return json.dumps(masked, ensure_ascii=False)
+
+    def _events(self, events: Sequence[Event], room: int) -> list[Json]:
+        values = [_parsed(event.data) for event in events]
+        _mask_across_events(values, self._redactor.pieces)
+        texts = [event.data for event in events]
+        unparsed = [index for index, value in enumerate(values) if value is None]
+        for index, text in zip(
+            unparsed, self._redactor.pieces([texts[index] for index in unparsed]), strict=True
+        ):
+            texts[index] = text
+
+        kept: dict[int, Json] = {}
+        last = max(0, len(events) - _LAST_EVENTS)
+        for index in (*reversed(range(last, len(events))), *range(last)):
+            event = events[index]
+            data = self._fit(self._masked(texts[index], values[index]), _EVENT_BYTES)
+            shown = {"at": round(event.at, 3), "data": data}
+            if event.name != "message":
+                shown["event"] = self._fit(self._redactor.text(event.name), _HEADER_BYTES)
+            room -= _size(shown) + len(", ")
+            if room < 0:
+                self._truncated = True
+                note = f"[truncated: {len(events) - len(kept)} events left out]"
+                kept[index] = {"at": shown["at"], "data": note}
+                break
+            kept[index] = shown
+        return [kept[index] for index in sorted(kept)]
+
+
+def _received(reply: Reply, expected: Any) -> Any:
+    """The reply in the shape of what was expected, so that the two compare line by line."""
+    if reply.problem:
+        return reply.problem.message
+    calls = []
+    for call in reply.calls:
+        try:
+            calls.append({"name": call.name, "arguments": strict_json.parse(call.arguments)})
+        except strict_json.BadJSON:
+            calls.append({"name": call.name, "arguments": call.arguments})
+    received: Json = {"reasoning": reply.reasoning} if reply.reasoning and not calls else {}
+    if reply.content.strip() or (isinstance(expected, dict) and "content" in expected):
+        received["content"] = reply.content
+    return received | {"calls": calls, "finish_reason": reply.finish}
+
+
+def _parsed(text: str) -> Any:
+    """The JSON object or array in `text`, or None."""
+    try:
+        value = strict_json.parse(text)
+    except strict_json.BadJSON:
+        value = strict_json.parse_leniently(text)
+    if isinstance(value, dict) and isinstance(value.get("choices"), list):
+        for choice in value["choices"]:
+            # Log probabilities spell the text out again, as tokens and as bytes.
+            if isinstance(choice, dict) and choice.get("logprobs"):
+                choice["logprobs"] = MASK
+    return value if isinstance(value, dict | list) else None
+
+
+def _mask_across_events(values: Sequence[Any], mask: Callable[[list[str]], list[str]]) -> None:
+    """Masks secrets that a stream splits, in place: along each field, then along all the text."""
+    fields: dict[tuple[str, ...], list[tuple[Any, Any]]] = defaultdict(list)
+    all_text = []
+    for value in values:
+        for path, holder, key in _strings(value, ()):
+            fields[path].append((holder, key))
+            if key in _TEXT_FIELDS:
+                all_text.append((holder, key))
+    for places in (*fields.values(), all_text):
+        pieces = [holder[key] for holder, key in places]
+        if len(set(pieces)) > 1:  # an id or a model's name is repeated, not split
+            for (holder, key), masked in zip(places, mask(pieces), strict=True):
+                holder[key] = masked
+
+
+def _strings(value: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any, Any]]:
+    """Each string's path, holder and key. A choice or a call is known by its `index`."""
+    if not isinstance(value, dict | list):
+        return
+    for key, member in value.items() if isinstance(value, dict) else enumerate(value):
+        step = member.get("index", key) if isinstance(member, dict) else key
+        if isinstance(member, str):
+            yield (*path, str(step)), value, key
+        else:
+            yield from _strings(member, (*path, str(step)))

@@ -1,0 +1,104 @@
+"""`toolmend check`: its options."""
+
+from typing import Any
+
+import click
+
+
+@click.command("check", short_help="Test whether an endpoint's tool calls arrive intact.")
+@click.option("--base-url", metavar="URL", help="The API's address, such as localhost:8080/v1.")
+@click.option("--model", metavar="NAME", help="Default: the only model that the server lists.")
+@click.option(
+    "--suite",
+    type=click.Choice(["core", "standard", "full"]),
+    help="core: 5 probes. standard (the default): also auto and many-tools. full: all 20.",
+)
+@click.option("--probes", metavar="A,B", multiple=True, help="Run these probes, not a suite.")
+@click.option("--list", "list_probes", is_flag=True, help="Describe the probes, and send nothing.")
+@click.option(
+    "--force",
+    type=click.Choice(["required", "named"]),
+    default="required",
+    show_default=True,
+    help="The tool_choice that forces a call.",
+)
+@click.option(
+    "--repeat",
+    type=click.IntRange(1, 10_000),
+    default=1,
+    metavar="N",
+    help="Run each probe N times, and report k of N with a 95% interval.",
+)
+@click.option(
+    "--concurrency",
+    type=click.IntRange(1, 256),
+    default=1,
+    metavar="N",
+    help="Send up to N requests side by side.",
+)
+@click.option(
+    "--min-pass-rate",
+    type=click.FloatRange(0, 1),
+    default=1.0,
+    show_default=True,
+    metavar="RATE",
+    help="The share of its runs that a probe must pass.",
+)
+@click.option("--with-proxy", is_flag=True, help="Run every probe again through a live proxy.")
+@click.option(
+    "--tools",
+    metavar="FILE",
+    help="Your own tools, for many-tools and awkward-schemas: an OpenAI, Anthropic or MCP "
+    "listing, or a saved request.",
+)
+@click.option("--extra-body", metavar="JSON", help="Fields to add to every request.")
+@click.option(
+    "--api-key-env",
+    metavar="VAR",
+    default="TOOLCALL_CHECK_API_KEY",
+    show_default=True,
+    help="The environment variable that holds the API key.",
+)
+@click.option(
+    "--header",
+    "headers",
+    metavar="'NAME: VALUE'",
+    multiple=True,
+    help="Another request header. Its value is never saved.",
+)
+@click.option("--ca-file", metavar="FILE", help="Also trust this certificate authority (PEM).")
+@click.option(
+    "--timeout",
+    type=click.FloatRange(0, 86_400, min_open=True),
+    default=120,
+    show_default=True,
+    metavar="SECONDS",
+    help="The wall-clock limit for each request.",
+)
+@click.option(
+    "--max-response-bytes",
+    type=click.IntRange(min=1),
+    default=8 * 1024 * 1024,
+    metavar="N",
+    help="The largest reply, after decompression too. Default: 8 MiB.",
+)
+@click.option(
+    "--output",
+    metavar="DIR",
+    help="A new directory for report.html, results.json and trace.json. "
+    "Default: toolmend-report-TIMESTAMP.",
+)
+@click.option("--junit", metavar="FILE", help="Also write JUnit XML.")
+@click.option("--markdown", metavar="FILE", help="Also write a Markdown summary for a bug report.")
+@click.option("--demo", is_flag=True, help="Check the built-in synthetic endpoint.")
+@click.option("--demo-broken", is_flag=True, help="Check the synthetic endpoint as it leaks calls.")
+def command(**given: Any) -> None:
+    """Test whether a Chat Completions endpoint's tool calls arrive intact, and show the evidence.
+
+    No generated call is ever executed. Exits with 0 if the probes pass, 1 if one fails or none
+    passes, and 2 for bad usage.
+    """
+    from toolmend.cli.check_inputs import CheckOptions
+    from toolmend.cli.check_session import check
+
+    raise SystemExit(check(CheckOptions(**given)))

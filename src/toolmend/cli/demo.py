@@ -1,0 +1,35 @@
+"""`toolmend demo`."""
+
+import click
+
+
+@click.command("demo", short_help="Check a leaking endpoint, without and with the proxy.")
+def command() -> None:
+    """Check a synthetic endpoint that leaks its calls: directly, and then through a real proxy.
+
+    Needs no model and no network. Writes its reports into the current folder, and exits with 0
+    if the direct check fails and the one through the proxy passes.
+    """
+    from toolmend.check import output
+    from toolmend.check.results import gate_is_met
+    from toolmend.check.run import PROXY
+    from toolmend.cli.check_inputs import CheckOptions
+    from toolmend.cli.check_session import EXIT_INTERRUPTED, run_and_report, writing
+    from toolmend.cli.check_terminal import say
+
+    options = CheckOptions(demo_broken=True, with_proxy=True)
+    run, results, directory = run_and_report(options, "toolmend-demo")
+    if results["interrupted"]:
+        raise SystemExit(EXIT_INTERRUPTED)
+    proxied = run.results(PROXY)
+    with writing():
+        beside = output.new_directory(directory.with_name(f"{directory.name}-proxied"))
+        say(f"The proxied half alone: {output.write_run(beside, proxied, run.trace(PROXY))}")
+    cured = proxied["ok"] and not gate_is_met(results["probes"])
+    say()
+    if cured:
+        say("The demo went as planned: the calls leaked, and the proxy repaired them.")
+        say("Now check your own server: toolmend check --base-url localhost:8080")
+    else:
+        say("The demo went wrong: the proxy should have cured every failure.")
+    raise SystemExit(0 if cured else 1)

@@ -1,0 +1,142 @@
+"""Loopback servers to check, and ways to run the checker against them."""
+
+import base64
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from toolmend.check import probes, worker
+from toolmend.check.client import Chunk, Client, Connection, Response
+from toolmend.check.run import Plan, Run
+from toolmend.check.trial import Target
+from toolmend.fixture import wire
+from toolmend.fixture.model import Rejection, Request, respond
+from toolmend.redact import Redactor
+
+KEY = "Zq81-not-a-known-pattern-Xw27"
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        length = int(self.headers.get("Content-Length", 0))
+        self.body = json.loads(self.rfile.read(length)) if length else None
+        self.server.seen.append(self)
+        with contextlib.suppress(ConnectionError):
+            self.server.behave(self)
+
+    do_GET = do_POST
+
+    def log_message(self, *args):
+        pass
+
+    def send(self, body, status=200, headers=()):
+        if not isinstance(body, bytes):
+            body = json.dumps(body).encode()
+        self.send_response(status)
+        kind = "text/event-stream" if body.startswith(b"data:") else "application/json"
+        for name, value in {"Content-Type": kind, **dict(headers)}.items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(body)
+
+    def hang(self):
+        """Until the test ends."""
+        self.server.ending.wait(30)
+
+
+@contextlib.contextmanager
+def serving(behave, tls=None):
+    """Yields a server with `.url`, and `.seen`: the requests that came."""
+    server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
+    if tls:
+        server.socket = tls.wrap_socket(server.socket, server_side=True)
+    server.behave, server.seen, server.ending = behave, [], threading.Event()
+    server.url = f"http{'s' if tls else ''}://127.0.0.1:{server.server_port}"
+    thread = threading.Thread(target=server.serve_forever, args=(0.01,))
+    thread.start()
+    try:
+        yield server
+    finally:
+        server.ending.set()
+        server.shutdown()
+        thread.join()
+        server.server_close()
+
+
+def spoiled(spoil=lambda request, answer: None):
+    """Answers as the fixture does, after `spoil` has changed the answer."""
+
+    def behave(http):
+        if http.body is None:
+            return http.send({"data": [{"id": "only-model"}]})
+        request = Request.parse(http.body, len(http.server.seen) - 1)
+        answer = respond(request)
+        try:
+            spoil(request, answer)
+        except Rejection as rejection:
+            return http.send({"error": {"message": str(rejection)}}, rejection.status)
+        if request.streamed:
+            return http.send(b"".join(wire.stream_events(answer, with_usage=True)))
+        return http.send(wire.whole_reply(answer))
+
+    return behave
+
+
+def saying(text):
+    """Answers every request with this text and no call."""
+
+    def spoil(request, answer):
+        answer.content, answer.calls, answer.finish = text, [], "stop"
+
+    return spoiled(spoil)
+
+
+class InProcessClient(Client):
+    """The worker's HTTP code without its process, for tests that send thousands of requests."""
+
+    def send(self, url, body=None):
+        response = Response()
+        for frame in worker.exchange(self.job(url, body)):
+            if "status" in frame:
+                response.status, response.headers = frame["status"], frame["headers"]
+            else:
+                response.chunks.append(Chunk(0.0, base64.b64decode(frame["chunk"])))
+        return response
+
+
+def run_probes(root, ids, *, client=None, repeat=1, min_pass_rate=1.0, **target):
+    ids = probes.SUITES.get(ids, ids.split(","))
+    plan = Plan(probes.select(ids), repeat=repeat, min_pass_rate=min_pass_rate)
+    client = client or InProcessClient(Connection())
+    run = Run(client, Target(f"{root}/v1", "m", **target), plan, Redactor([KEY]))
+    run.probe_directly(lambda probe, status: None)
+    return run
+
+
+def outcomes(run):
+    return {probe["id"]: probe for probe in run.results()["probes"]}
+
+
+def outcome(behave, probe, **options):
+    with serving(behave) as server:
+        return outcomes(run_probes(server.url, probe, **options))[probe]
+
+
+def command_line(*args):
+    return [sys.executable, "-m", "toolmend", *map(str, args)]
+
+
+def toolmend(*args, cwd, **env):
+    inherited = {k: v for k, v in os.environ.items() if k != "TOOLCALL_CHECK_API_KEY"}
+    env = inherited | {"LISTEN_HOST": "127.0.0.1"} | env
+    return subprocess.run(
+        command_line(*args), cwd=cwd, env=env, capture_output=True, text=True, timeout=60
+    )
+
+
+def saved(directory, name="results.json"):
+    return json.loads((directory / name).read_text())
