@@ -20,6 +20,7 @@ class Api:
     repair_whole: Callable[[WholeReply], None]
     stream: type[ReplyStream]
     error: Callable[[int, str, str], Object]  # status, code and message to an error body
+    is_healthy: Callable[[bytes, Request, Options], bool] | None = None  # a quick way out
 
     def repair_body(
         self, body: bytes, request: Request, options: Options, *, record: bool = False
@@ -27,6 +28,8 @@ class Api:
         """Repair a reply that was not streamed. Without a repair, the same bytes come back."""
         if len(body) > options.max_held:
             return body, [Finding(Verdict(rule=Rule.LIMIT, option="--max-held"))]
+        if self.is_healthy and self.is_healthy(body, request, options):
+            return body, []
         try:
             decoded = loads(body)
         except Unreadable:

@@ -6,6 +6,7 @@ from toolmend.apis.api import Api, openai_error
 from toolmend.apis.attempt import ending_of
 from toolmend.apis.chat_stream import TEXT_FIELDS, ChatStream
 from toolmend.apis.findings import Finding
+from toolmend.apis.healthy import has_healthy_calls
 from toolmend.apis.jsonio import Object, as_object, as_text, objects_in, text_of
 from toolmend.apis.requests import (
     apply_choice,
@@ -87,4 +88,12 @@ def _mend(reply: WholeReply, choice: Object) -> None:
         reply.findings.append(Finding(verdict, recorded))
 
 
-CHAT = Api("chat", "/chat/completions", read_request, repair_whole, ChatStream, openai_error)
+CHAT = Api(
+    "chat",
+    "/chat/completions",
+    read_request,
+    repair_whole,
+    ChatStream,
+    openai_error,
+    has_healthy_calls,
+)

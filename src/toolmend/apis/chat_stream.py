@@ -9,7 +9,7 @@ from toolmend.apis.attempt import Attempt, add_usage, ending_of
 from toolmend.apis.findings import Finding, findings_of
 from toolmend.apis.hold import EDIT, PASS, Mark
 from toolmend.apis.jsonio import Object, as_object, as_text, decode, dumps, loads, objects_in
-from toolmend.apis.stream import DONE, ReplyStream, feed_text, kept_text
+from toolmend.apis.stream import DONE, ReplyStream, kept_text
 from toolmend.apis.structured import WireCall, needs_new_finish
 from toolmend.apis.structured_stream import StreamedCall, StreamedCalls
 from toolmend.repair.message import Message
@@ -106,11 +106,13 @@ class ChatStream(ReplyStream):
                 choice.last_event = self._arrived
             if delta := part.delta:
                 if delta.reasoning_content:
-                    marks.append(feed_text(choice.message, TEXT_FIELDS[0], delta.reasoning_content))
+                    marks.append(
+                        self._feed_text(choice.message, TEXT_FIELDS[0], delta.reasoning_content)
+                    )
                 if delta.reasoning:
-                    marks.append(feed_text(choice.message, TEXT_FIELDS[1], delta.reasoning))
+                    marks.append(self._feed_text(choice.message, TEXT_FIELDS[1], delta.reasoning))
                 if delta.content:
-                    marks.append(feed_text(choice.message, CONTENT, delta.content))
+                    marks.append(self._feed_text(choice.message, CONTENT, delta.content))
                 if delta.tool_calls or delta.role is not None:
                     must_edit |= self._read_calls(choice, delta, marks)
             if part.finish_reason and not choice.settled:
@@ -206,7 +208,8 @@ class ChatStream(ReplyStream):
         unfinished = any(choice.is_open for choice in self._choices.values())
         self._broke |= ending is Ending.CUT
         self._owes_done &= not (unfinished or self._broke)
-        return [EDIT]
+        owes_chunks = any(choice.added or choice.new_finish for choice in self._choices.values())
+        return [EDIT] if owes_chunks or self.paused or self._owes_done else []
 
     def _lose_track(self) -> None:
         self._lost_track = True

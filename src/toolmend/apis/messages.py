@@ -1,7 +1,7 @@
 """Anthropic's Messages API."""
 
 from toolmend.apis.api import Api
-from toolmend.apis.hold import Mark
+from toolmend.apis.hold import PASS, Mark
 from toolmend.apis.jsonio import Object, Unreadable, as_object, as_text, loads, objects_in, text_of
 from toolmend.apis.requests import (
     apply_choice,
@@ -11,7 +11,7 @@ from toolmend.apis.requests import (
     read_tools,
 )
 from toolmend.apis.single import SingleMessageStream
-from toolmend.apis.stream import feed_text, kept_text
+from toolmend.apis.stream import kept_text
 from toolmend.apis.whole import WholeReply
 from toolmend.repair.options import Options
 from toolmend.repair.request import History, Request
@@ -123,7 +123,7 @@ class MessagesStream(SingleMessageStream):
                 self._message.abandon(Rule.STRUCTURED)
             elif as_text(block.get("type")) not in _FIELDS:
                 self._interrupt()
-            return self._read_text(block)
+            return [*self._read_text(block), PASS]  # it does more than add text
         if kind == "content_block_stop":
             self._open_block = None
         elif kind == "message_delta":
@@ -135,7 +135,9 @@ class MessagesStream(SingleMessageStream):
         return []
 
     def _read_text(self, holder: Object) -> list[Mark]:
-        marks = [feed_text(self._message, _FIELDS[key], holder[key]) for key in _text_keys(holder)]
+        marks = [
+            self._feed_text(self._message, _FIELDS[key], holder[key]) for key in _text_keys(holder)
+        ]
         if holder.get("signature"):
             self._message.abandon_reasoning(Rule.SIGNED)
         return marks

@@ -11,7 +11,7 @@ from toolmend.apis.requests import (
     read_tools,
 )
 from toolmend.apis.single import SingleMessageStream
-from toolmend.apis.stream import feed_text, kept_text
+from toolmend.apis.stream import kept_text
 from toolmend.apis.whole import Part, WholeReply
 from toolmend.repair.options import Options
 from toolmend.repair.request import History, Request
@@ -147,7 +147,7 @@ class ResponsesStream(SingleMessageStream):
             self._numbered_from = number - self._arrived
         if kind in _DELTAS:
             text = as_text(event.get("delta"))
-            return [feed_text(self._message, _DELTAS[kind], text)] if text else []
+            return [self._feed_text(self._message, _DELTAS[kind], text)] if text else []
         if kind in ("response.created", "response.in_progress"):
             self._response = as_object(event.get("response")) or self._response
         elif kind in ("response.output_item.added", "response.output_item.done"):

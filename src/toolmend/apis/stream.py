@@ -10,6 +10,7 @@ from abc import ABC, abstractmethod
 from toolmend.apis.findings import Finding
 from toolmend.apis.hold import HoldBuffer, Mark
 from toolmend.apis.jsonio import Object, Unreadable, loads
+from toolmend.apis.shortcut import Shortcut
 from toolmend.repair.message import Message
 from toolmend.repair.options import Options
 from toolmend.repair.request import Request
@@ -39,6 +40,8 @@ class ReplyStream(ABC):
         self._reader = EventReader()
         self._arrived = 0  # events are numbered in order
         self._released = 0
+        self._shortcut: Shortcut | None = None
+        self._only_text: tuple[Message, str, str] | None = None  # all that the last event did
         self._edit_all = False
         self._gave_up = False
         self._unterminated = False  # the body's last event had no blank line
@@ -50,17 +53,29 @@ class ReplyStream(ABC):
 
     def feed(self, chunk: bytes) -> bytes:
         """Take the server's next bytes, and return those that may go to the client."""
+        if self.passes_at_once(chunk):
+            return chunk
+        self._leave_shortcut()
         if self._gave_up:
             self.hold.push(self._reader.flush() + chunk, [])
             return self.drain()
+        raw = b""
         for raw, name, data in self._reader.feed(chunk):
             self._take(raw, name, data)
         if self._reader.pending or self.hold.stored > _STORED_FOR_FREE:
             self._check_limits()
-        return self.drain()
+        out = self.drain()
+        if self._only_text and out.endswith(raw) and not (self.held or self._reader.pending):
+            self._shortcut = Shortcut.like(raw, *self._only_text)
+        return out
+
+    def passes_at_once(self, chunk: bytes) -> bool:
+        """Take the bytes if they are one ordinary event that can go out as it is."""
+        return self._shortcut is not None and self._shortcut.passes(chunk)
 
     def close(self, ending: Ending) -> bytes:
         """The body is over: cleanly, by a close that may have been a cut-off, or broken."""
+        self._leave_shortcut()
         rest = self._reader.flush()
         if ending is not Ending.CUT and rest:
             self._take(*parse_event(rest))
@@ -127,6 +142,7 @@ class ReplyStream(ABC):
 
     def _take(self, raw: bytes, name: bytes, data: bytes) -> None:
         marks: list[Mark] = []
+        self._only_text = None
         try:
             if self._gave_up:
                 pass
@@ -146,6 +162,23 @@ class ReplyStream(ABC):
             self._fail(error)
         self.hold.push(raw, marks)
         self._arrived += 1
+        if len(marks) != 1 or self._gave_up:
+            self._only_text = None
+
+    def _feed_text(self, message: Message, field: str, text: str) -> Mark:
+        self._only_text = message, field, text
+        scanner = message.feed(field, text)
+        return scanner, scanner.length - len(text), scanner.length
+
+    def _leave_shortcut(self) -> None:
+        shortcut, self._shortcut, self._only_text = self._shortcut, None, None
+        if shortcut:
+            self._arrived += len(shortcut.unread)
+            self._released += len(shortcut.unread)
+            try:
+                shortcut.catch_up()
+            except Exception as error:
+                self._fail(error)
 
     def _edited(self, raw: bytes, marks: list[Mark]) -> bytes:
         try:
@@ -185,8 +218,3 @@ def kept_text(text: str, mark: Mark) -> str:
     """What is left of a piece of text once the calls are cut out."""
     gate, start, _ = mark
     return text[: max(gate.cut - start, 0)]
-
-
-def feed_text(message: Message, field: str, text: str) -> Mark:
-    scanner = message.feed(field, text)
-    return scanner, scanner.length - len(text), scanner.length

@@ -28,7 +28,7 @@ class WholeReply:
     ) -> Verdict:
         """Judge one message's parts, and cut repaired calls out of them."""
         parts = [part for part in parts if isinstance(part[1].get(part[2]), str)]
-        if barred and not any(shows_marker(holder[key]) for _, holder, key in parts):
+        if barred and not shows_marker("".join([holder[key] for _, holder, key in parts])):
             return Verdict()
         message = Message(self.request, self.options, record=self.record)
         starts = []

@@ -21,7 +21,7 @@ from toolmend.proxy.replies import break_connection, error_reply
 from toolmend.proxy.reporter import Reporter
 from toolmend.proxy.settings import Settings
 from toolmend.proxy.upstream import UPSTREAM_ERRORS, Upstream, describe
-from toolmend.proxy.watchdog import Silence, Watchdog
+from toolmend.proxy.watchdog import Patrol, Silence, Watchdog
 
 OWN_PREFIX = "/_toolmend/"
 _HEALTH, _METRICS = f"{OWN_PREFIX}health", f"{OWN_PREFIX}metrics"
@@ -39,6 +39,7 @@ class Handler:
         self._settings = settings
         self._upstream = upstream
         self._reporter = reporter
+        self._patrol = Patrol(settings.timeout, settings.keep_alive)
 
     async def __call__(self, request: web.BaseRequest) -> web.StreamResponse:
         target = request.raw_path
@@ -107,7 +108,7 @@ class Handler:
             body = await self._read_body(request)
             job = await self._plan(request, api, target, headers, body)
         try:
-            with Watchdog(settings.timeout) as watchdog:
+            with Watchdog(self._patrol) as watchdog:
                 if not api and request.body_exists:
                     body = self._stream_body(request, watchdog)
                 try:
@@ -201,7 +202,7 @@ class Handler:
         if not web.WebSocketResponse().can_prepare(request):
             raise _Refusal(400, "bad_handshake", "the WebSocket handshake is not valid")
         try:
-            with Watchdog(settings.timeout) as watchdog:
+            with Watchdog(self._patrol) as watchdog:
                 try:
                     answer = await websocket.connect(
                         self._upstream, settings.upstream + target, headers

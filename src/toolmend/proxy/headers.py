@@ -50,15 +50,15 @@ def _without(headers: CIMultiDictProxy[str], dropped: frozenset[str]) -> CIMulti
     if "Connection" in headers:
         named = ",".join(headers.getall("Connection")).lower().split(",")
         dropped = dropped.union(map(str.strip, named))
-    # aiohttp's client drops repeats that differ in case, so they all take the first spelling.
-    spellings: dict[str, str] = {}
-    return CIMultiDict(
-        [
-            (spellings.setdefault(lower, name), value)
-            for name, value in headers.items()
-            if (lower := name.lower()) not in dropped
-        ]
-    )
+    kept = headers.copy()
+    names = set(map(str.lower, headers))
+    if len(names) < len(headers):
+        # aiohttp's client drops repeats that differ in case, so they all take the first spelling.
+        first: dict[str, str] = {}
+        kept = CIMultiDict((first.setdefault(k.lower(), k), v) for k, v in headers.items())
+    for name in names & dropped:
+        del kept[name]
+    return kept
 
 
 def offered_keys(headers: CIMultiDictProxy[str]) -> list[str]:

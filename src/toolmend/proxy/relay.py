@@ -5,6 +5,7 @@ Each loop reads, then writes, with no queue between: a slow client slows the ups
 
 import asyncio
 from contextlib import suppress
+from functools import partial
 from time import monotonic
 
 import aiohttp
@@ -22,7 +23,7 @@ from toolmend.proxy.watchdog import Watchdog
 from toolmend.repair.verdict import Ending
 
 EVENT_STREAM = "text/event-stream"
-_OVERDUE_POLL = 0.5  # how often to look for a hold on a stream that is already quiet
+_READ_ERRORS = (*UPSTREAM_ERRORS, asyncio.CancelledError)  # the watchdog cancels
 
 
 class UpstreamFailed(Exception):
@@ -75,7 +76,7 @@ class Relay:
         watchdog.waiting_since = monotonic()
         try:
             return await self._source.content.readany()
-        except (*UPSTREAM_ERRORS, asyncio.CancelledError) as error:
+        except _READ_ERRORS as error:
             return self._on_read_error(error)
         finally:
             watchdog.waiting_since = None
@@ -156,19 +157,9 @@ class Relay:
     async def _repair_stream(self, job: Job) -> Reply:
         stream = job.open_stream()
         reply = await self._open(same_length=False)
-        self._watchdog.also_call(lambda: self._keep_alive(stream, reply))
-        while chunk := await self._read():
-            if len(chunk) + stream.weight < HEAVY:
-                out = stream.feed(chunk)
-            else:
-                out = await asyncio.to_thread(stream.feed, chunk)
-            if stream.held or self._held_since or stream.findings or stream.faults:
-                await self._send(job, stream, reply, out)
-                if stream.paused and stream.saw_done:
-                    break
-            elif out:
-                self._written_at = monotonic()
-                await reply.write(out)
+        self._watchdog.on_round = partial(self._keep_alive, stream, reply)
+        # As a task of its own, each event resumes one coroutine rather than a chain of seven.
+        await asyncio.create_task(self._pump(job, stream, reply))
         await self._send(
             job, stream, reply, await compute(stream.weight, stream.close, self._ending())
         )
@@ -177,6 +168,31 @@ class Relay:
         if self._held_for:
             self._reporter.metrics.held.observe(self._held_for)
         return self._finish(reply)
+
+    async def _pump(self, job: Job, stream: ReplyStream, reply: Reply) -> None:
+        """The hot loop, with `_read` written out in it."""
+        watchdog, read = self._watchdog, self._source.content.readany
+        write = self._request.writer.write
+        watchdog.waiting_since = monotonic()
+        while not self._failure:
+            try:
+                chunk = await read()
+            except _READ_ERRORS as error:
+                chunk = self._on_read_error(error)
+            watchdog.waiting_since = None
+            if stream.passes_at_once(chunk):
+                await write(chunk)
+                watchdog.waiting_since = self._written_at = monotonic()
+                continue
+            if not chunk:
+                return
+            light = len(chunk) + stream.weight < HEAVY
+            out = stream.feed(chunk) if light else await asyncio.to_thread(stream.feed, chunk)
+            await self._send(job, stream, reply, out)
+            if stream.paused and stream.saw_done:
+                return
+            watchdog.waiting_since = monotonic()
+        watchdog.waiting_since = None
 
     async def _send(self, job: Job, stream: ReplyStream, reply: Reply, out: bytes) -> None:
         while True:
@@ -209,24 +225,15 @@ class Relay:
             return Ending.CUT
         return Ending.UNCERTAIN if ends_only_by_close(self._source) else Ending.CLEAN
 
-    def _keep_alive(self, stream: ReplyStream, reply: Reply) -> float:
-        """Send a keep-alive if one is due, and say when to look again."""
-        interval = self._settings.keep_alive
-        quiet_for = monotonic() - self._written_at
-        if quiet_for < interval:
-            return interval - quiet_for
-        # Otherwise the relay is writing, or another thread is at work on the stream.
-        at_rest = self._watchdog.waiting_since is not None or self._recovering
-        still_writing = self._keep_alive_write and not self._keep_alive_write.done()
-        if not (stream.held and at_rest) or still_writing:
-            return min(interval / 4, _OVERDUE_POLL)
-        self._written_at = monotonic()
-        self._keep_alive_write = asyncio.create_task(self._write_keep_alive(stream, reply))
-        return interval
+    def _keep_alive(self, stream: ReplyStream, reply: Reply, now: float) -> None:
+        is_due = stream.held and now - self._written_at >= self._settings.keep_alive
+        if is_due and (self._keep_alive_write is None or self._keep_alive_write.done()):
+            self._keep_alive_write = asyncio.create_task(self._write_keep_alive(stream, reply))
 
     async def _write_keep_alive(self, stream: ReplyStream, reply: Reply) -> None:
-        # Looked at again, as the relay may have moved on before this task got its turn.
+        # Otherwise the relay is writing, or another thread is at work on the stream.
         if stream.held and (self._watchdog.waiting_since is not None or self._recovering):
+            self._written_at = monotonic()
             with suppress(ConnectionError):  # the handler is being cancelled
                 await reply.write(stream.keep_alive())
 

@@ -23,6 +23,7 @@ from toolmend.repair.formats.markers import markers
 
 _BACKLOG = 2048
 _LAST_CALL = 0.1  # for a request on a connection that was accepted just before the signal
+_LARGE_BLOCK = 2 * 1024 * 1024
 _POLL = 0.02
 _LINGER = 5  # how long the rest of a refused request is read, so that the refusal gets through
 _SWITCH_INTERVAL = 0.0005  # how long a repair thread may keep the event loop waiting, each time
@@ -101,6 +102,9 @@ def run(settings: Settings, on_ready: Callable[[int], None]) -> None:
     """Serve until SIGTERM or Ctrl-C; a second one stops at once. Raises StartError."""
     sys.setswitchinterval(_SWITCH_INTERVAL)
     _raise_file_limit()
+    # Once glibc has freed one large block it reuses such blocks, rather than mapping and faulting
+    # in fresh pages for every copy of every large request.
+    bytes(_LARGE_BLOCK)
     with suppress(asyncio.CancelledError, KeyboardInterrupt):
         run_loop(_serve_until_signal(settings, on_ready))
 

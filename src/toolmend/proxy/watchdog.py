@@ -1,7 +1,6 @@
-"""One timer per request, for the upstream's silence and for keep-alives.
+"""One timer for all requests, which looks for silent upstreams and for keep-alives that are due.
 
-Resetting a timer at every event would cost a tenth of all the work. The relay only notes the time,
-and the timer looks at it when it fires.
+Resetting a timer at every event would cost a tenth of all the work, so a relay only notes the time.
 """
 
 import asyncio
@@ -9,30 +8,54 @@ from collections.abc import Callable
 from time import monotonic
 from types import TracebackType
 
+_LONGEST_ROUND = 0.25
+_ROUNDS_PER_LIMIT = 10
+
 
 class Silence(Exception):
     """The upstream sent nothing for too long."""
 
 
-class Watchdog:
-    """A context that raises Silence when `waiting_since` grows older than the limit."""
+class Patrol:
+    def __init__(self, limit: float, keep_alive: float) -> None:
+        self.limit = limit
+        self.watchdogs: set[Watchdog] = set()
+        self._period = min(_LONGEST_ROUND, min(limit, keep_alive) / _ROUNDS_PER_LIMIT)
+        self._timer: asyncio.TimerHandle | None = None
 
-    def __init__(self, limit: float) -> None:
+    def start(self) -> None:
+        if self._timer is None:
+            self._timer = asyncio.get_running_loop().call_later(self._period, self._make_round)
+
+    def _make_round(self) -> None:
+        self._timer = None
+        if self.watchdogs:
+            self.start()
+        now = monotonic()
+        for watchdog in self.watchdogs:
+            watchdog.check(now)
+
+
+class Watchdog:
+    """A context that raises Silence when `waiting_since` grows older than the patrol's limit."""
+
+    def __init__(self, patrol: Patrol) -> None:
         self.waiting_since: float | None = monotonic()  # None while the wait is not the upstream's
-        self._limit = limit
+        self.on_round: Callable[[float], None] | None = None
+        self._patrol = patrol
         self._task = asyncio.current_task()
         self._expired = False
-        self._tick: Callable[[], float] | None = None
-        self._timer = asyncio.get_running_loop().call_later(limit, self._check)
 
     def __enter__(self) -> "Watchdog":
+        self._patrol.watchdogs.add(self)
+        self._patrol.start()
         return self
 
     def __exit__(
         self, kind: type[BaseException] | None, error: object, trace: TracebackType | None
     ) -> None:
-        self._timer.cancel()
-        self._tick = None
+        self._patrol.watchdogs.discard(self)
+        self.on_round = None
         if kind is asyncio.CancelledError and self.take_expiry():
             raise Silence
 
@@ -41,17 +64,10 @@ class Watchdog:
         expired, self._expired = self._expired, False
         return expired and self._task is not None and self._task.uncancel() == 0
 
-    def also_call(self, tick: Callable[[], float]) -> None:
-        """Call `tick` now, and again after as many seconds as it returns."""
-        self._tick = tick
-        self._timer.cancel()
-        self._check()
-
-    def _check(self) -> None:
-        waited = 0 if self.waiting_since is None else monotonic() - self.waiting_since
-        if waited >= self._limit and self._task is not None:
-            self._expired = True
+    def check(self, now: float) -> None:
+        since = self.waiting_since
+        if since is not None and now - since >= self._patrol.limit and self._task is not None:
+            self.waiting_since, self._expired = None, True
             self._task.cancel()
-            return
-        delay = min(self._limit - waited, self._tick() if self._tick else self._limit)
-        self._timer = asyncio.get_running_loop().call_later(max(delay, 0.002), self._check)
+        elif self.on_round:
+            self.on_round(now)

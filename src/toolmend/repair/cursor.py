@@ -16,7 +16,7 @@ T = TypeVar("T")
 Reading = Generator[None, None, T]
 Match = re.Match[str]
 
-_LOOKBEHIND = 4  # characters that stay in the window before the position
+LOOKBEHIND = 4  # characters that stay in the window before the position
 _LINE_CONTEXT = 64
 _VISIBLE = re.compile(r"\S")
 # Going back is rationed, which keeps hostile text linear.
@@ -27,9 +27,9 @@ class Cursor:
     """`text` is a window and `pos` an index into it; an *offset* counts from the first delta."""
 
     def __init__(self) -> None:
-        self.text = "\n" * _LOOKBEHIND
-        self.pos = _LOOKBEHIND
-        self.base = -_LOOKBEHIND
+        self.text = "\n" * LOOKBEHIND
+        self.pos = LOOKBEHIND
+        self.base = -LOOKBEHIND
         self.final = False
         self.furthest = 0  # the highest offset that was ever gone back from
         self._log = io.StringIO(newline="")
@@ -43,10 +43,10 @@ class Cursor:
 
     def feed(self, piece: str) -> None:
         self._log.write(piece)
-        passed = self.pos - _LOOKBEHIND
+        passed = self.pos - LOOKBEHIND
         self.text = self.text[passed:] + piece
         self.base += passed
-        self.pos = _LOOKBEHIND
+        self.pos = LOOKBEHIND
 
     def slice(self, start: int, end: int | None = None) -> str:
         """The text between two offsets; by default up to the position."""
@@ -71,10 +71,10 @@ class Cursor:
         self._reread += self.offset - offset
         if self._reread > self.furthest * _REREAD_FACTOR + _REREAD_ALLOWANCE:
             raise LimitReached
-        if offset - self.base < _LOOKBEHIND:
-            text = self.slice(offset - _LOOKBEHIND, self.base + len(self.text))
-            self.text = "\n" * max(_LOOKBEHIND - offset, 0) + text
-            self.base = offset - _LOOKBEHIND
+        if offset - self.base < LOOKBEHIND:
+            text = self.slice(offset - LOOKBEHIND, self.base + len(self.text))
+            self.text = "\n" * max(LOOKBEHIND - offset, 0) + text
+            self.base = offset - LOOKBEHIND
         self.pos = offset - self.base
 
     def line_so_far(self) -> str:

@@ -56,8 +56,9 @@ class Toolset:
 
     def resolve_soiled(self, written: str) -> str | None:
         """`resolve`, for a name that a server's parser left parts of a marker on."""
-        cleaned = _MARKER_REMAINS.sub("", _LEADING_REMAINS.sub("", written, count=1))
-        return self.resolve(written) or self.resolve(cleaned)
+        return self.resolve(written) or self.resolve(
+            _MARKER_REMAINS.sub("", _LEADING_REMAINS.sub("", written, count=1))
+        )
 
     @cached_property
     def _by_folded_name(self) -> dict[str, list[str]]:

@@ -9,7 +9,7 @@ import re
 import sys
 
 from toolmend.repair.between import Start, match_start, read_gap
-from toolmend.repair.cursor import Cursor, Reading
+from toolmend.repair.cursor import LOOKBEHIND, Cursor, Reading
 from toolmend.repair.errors import LimitReached
 from toolmend.repair.formats.markers import NEWLINE, Entry, markers
 from toolmend.repair.formats.table import THINK_CLOSERS, THINK_OPENERS
@@ -45,11 +45,22 @@ class Scanner:
         self._thinking = field != CONTENT
         self._only_thoughts = True  # nothing has been said outside a think block
         self._saw_think_tag = False
+        self._in_prose = False
         self._steps: Reading[None] | None = self._scan()
 
     @property
     def in_run(self) -> bool:
         return self._run is not None
+
+    @property
+    def context_at_rest(self) -> str:
+        """The last characters, if only a marker could change anything now; otherwise ""."""
+        at_rest = self._steps is None or (self._in_prose and self.safe == self.length)
+        return self._cursor.text[-LOOKBEHIND:] if at_rest else ""
+
+    def may_begin_line(self, char: str) -> bool:
+        """Whether a line that starts with this character could be a block without its opener."""
+        return char in self._request.tools.initials or char in markers().line_start
 
     def feed(self, text: str) -> None:
         if len(text) > _SLICE:
@@ -117,7 +128,9 @@ class Scanner:
             if found is None or (marker := found[0]) not in index.complete:
                 if cursor.final:
                     return
+                self._in_prose = True
                 yield
+                self._in_prose = False
             elif marker == NEWLINE:
                 yield from self._begin_line()
             elif marker in THINK_CLOSERS:

@@ -43,6 +43,9 @@ class Markers:
         self.complete = frozenset({*self.entries, *THINK_OPENERS, *THINK_CLOSERS, NEWLINE})
         # Matches a marker, or the start of one at the end of the text.
         self.regex = re.compile(_trie(sorted(self.complete), root=True))
+        self.symbols = re.compile(
+            _trie(sorted(m for m in self.entries if m[0] in _SYMBOLS), root=True)
+        )
 
     def _sort(self, entry: Entry) -> set[str]:
         """File an entry under the places where it can start; returns those that are anywhere."""
@@ -65,9 +68,9 @@ class Markers:
 
 
 def shows_marker(text: str) -> bool:
-    """A quick test that rules out most prose."""
+    """A quick test that rules out most prose, and also markers that are plain words."""
     index = markers()
-    return any(found[0] in index.entries for found in index.regex.finditer(text))
+    return not index.entries.keys().isdisjoint(index.symbols.findall(text))
 
 
 @cache
