@@ -75,8 +75,8 @@ class Mock:
 class Client:
     """One keep-alive connection, opened again if the proxy closes it after a reply."""
 
-    def __init__(self, port: int, api_key: str) -> None:
-        self.port, self.api_key = port, api_key
+    def __init__(self, port: int, api_key: str, sink: type[bytearray] = bytearray) -> None:
+        self.port, self.api_key, self.sink = port, api_key, sink
         self.link: tuple[asyncio.StreamReader, asyncio.StreamWriter] | None = None
         self.received = bytearray()
 
@@ -89,7 +89,7 @@ class Client:
         )
         writer.write(head.encode() + body)
         first, headers = await read_head(reader)
-        self.received = bytearray()
+        self.received = self.sink()
         async for part in read_body(reader, headers, until_eof=True):
             self.received += part
         if first.split()[1] != "200":

@@ -55,6 +55,7 @@ class _Choice:
         self.role_event: int | None = None  # the one event that should carry the role
         self.last_event = 0
         self.settled = False
+        self.finish: str | None = None  # the server's
         self.is_open = True  # it has no finish reason, neither the server's nor ours
         self.replaced = False
         self.added: list[Object] = []  # call deltas still to send
@@ -71,6 +72,7 @@ class ChatStream(ReplyStream):
         self._owes_done = False
         self._broke = False
         self._extra_usage: Object = {}
+        self._owes_usage = False
 
     def keep_alive(self) -> bytes:
         return self._format(self._chunk(next(iter(self._choices), 0), {}))
@@ -88,7 +90,7 @@ class ChatStream(ReplyStream):
                 choice.message.scanners[verdict.field].cut = verdict.start
             choice.replaced = True
             self._end_with(choice, calls)
-        self._extra_usage = usage
+        self._extra_usage, self._owes_usage = usage, bool(usage and self.attempt.usage)
         self._edit_all = self._owes_done = True
         return self.resume()
 
@@ -155,7 +157,7 @@ class ChatStream(ReplyStream):
 
     def _settle(self, choice: _Choice, ending: Ending, finish: str | None) -> bool:
         """Judge a choice that has ended. Returns whether its ending must be rewritten."""
-        choice.settled = True
+        choice.settled, choice.finish = True, finish
         verdict = choice.message.settle(ending)
         findings = findings_of(choice.message, verdict)
         calls = [WireCall(call.id, call.name, call.arguments_json) for call in verdict.calls]
@@ -170,16 +172,21 @@ class ChatStream(ReplyStream):
                 choice.new_finish = needs_new_finish(finish, self.request)
                 structured.mends |= {"finish_reason"} if choice.new_finish else set()
             if structured.mends:
-                findings.append(self._mended(choice, structured.mends, finish))
+                findings.append(self._mended(choice, structured.mends))
         choice.is_open = not (finish or choice.new_finish)
         self.findings += findings
         if self.request.recovering:
             self._note_attempt(choice, calls, verdict, ending)
         return bool(choice.added or choice.new_finish)
 
-    def _mended(self, choice: _Choice, mends: set[str], finish: str | None) -> Finding:
-        upstream = {"deltas": choice.recorded, "finish_reason": finish} if self._record else None
-        return Finding(Verdict(family=STRUCTURED, mends=tuple(sorted(mends))), upstream)
+    def _mended(self, choice: _Choice, mends: set[str]) -> Finding:
+        case = {
+            "deltas": choice.recorded,
+            "finish_reason": choice.finish,
+            "done": "done" not in mends,
+        }
+        verdict = Verdict(family=STRUCTURED, mends=tuple(sorted(mends)))
+        return Finding(verdict, case if self._record else None)
 
     def _note_attempt(
         self, choice: _Choice, calls: list[WireCall], verdict: Verdict, ending: Ending
@@ -208,6 +215,9 @@ class ChatStream(ReplyStream):
         unfinished = any(choice.is_open for choice in self._choices.values())
         self._broke |= ending is Ending.CUT
         self._owes_done &= not (unfinished or self._broke)
+        for choice in self._choices.values() if self._owes_done and not self.saw_done else ():
+            if choice.calls and not choice.calls.mends:
+                self.findings.append(self._mended(choice, {"done"}))
         owes_chunks = any(choice.added or choice.new_finish for choice in self._choices.values())
         return [EDIT] if owes_chunks or self.paused or self._owes_done else []
 
@@ -239,6 +249,7 @@ class ChatStream(ReplyStream):
             before += self._ending_chunks(choice)
         if self._extra_usage and event.get("usage"):
             event["usage"], changed = add_usage(as_object(event["usage"]), self._extra_usage), True
+            self._owes_usage = False
         if not changed:
             return None
         return [*before, *([event] if _says_anything(event) else []), *after]
@@ -273,6 +284,9 @@ class ChatStream(ReplyStream):
     def _closing(self) -> bytes:
         choices = self._choices.values()
         chunks = [chunk for choice in choices for chunk in self._ending_chunks(choice)]
+        if self._owes_usage:  # the server's own count went out before the failure was known
+            usage, self._owes_usage = add_usage(self.attempt.usage, self._extra_usage), False
+            chunks.append(self._chunk(0, {}) | {"choices": [], "usage": usage})
         added = b"".join(map(self._format, chunks))
         return added + format_event(DONE) if self._owes_done and not self.saw_done else added
 

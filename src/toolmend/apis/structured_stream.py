@@ -225,7 +225,7 @@ def _starts_another(call: StreamedCall, given_id: str, name: str, text: str) -> 
     if not (name or given_id):
         return False
     is_new_id = bool(given_id) and given_id != call.given_id
-    if call.arguments.is_complete():
+    if call.name and call.arguments.is_complete():
         return bool(is_new_id and (call.given_id or text or name)) or bool(
             name and (text or name != call.name)
         )

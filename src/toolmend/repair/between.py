@@ -28,15 +28,19 @@ def has_opener(match: Match) -> bool:
     return match.groupdict().get("wrapped") is not None
 
 
-def marked_start(cursor: Cursor) -> Reading[Start | None]:
-    """The block of any family that starts at the position."""
+def marker_here(cursor: Cursor) -> Reading[str]:
     index = markers()
     while marker := index.regex.match(cursor.text, cursor.pos):
         if marker[0] in index.complete or cursor.final:
-            entries = index.entries.get(marker[0], [])
-            return (yield from match_start(cursor, entries, chained=False))
+            return marker[0]
         yield
-    return None
+    return ""
+
+
+def _marked_start(cursor: Cursor) -> Reading[Start | None]:
+    """The block of any family that starts at the position."""
+    entries = markers().entries.get((yield from marker_here(cursor)), [])
+    return (yield from match_start(cursor, entries, chained=False))
 
 
 def read_gap(run: Run) -> Reading[Start | bool]:
@@ -80,7 +84,7 @@ def _skip_wreck(run: Run) -> Reading[Start | None]:
     while found := (yield from cursor.find(stop)):
         if len(found[0]) > 1:
             break
-        if start := (yield from marked_start(cursor)):
+        if start := (yield from _marked_start(cursor)):
             return start
         cursor.pos += 1
     return None
@@ -89,6 +93,8 @@ def _skip_wreck(run: Run) -> Reading[Start | None]:
 def _take_own_closer(run: Run) -> Reading[bool]:
     shape = run.shape
     for notation in (shape.inner, shape.closer):
+        if run.outer_closed and "```" in notation:
+            continue  # this one opens another fence
         if notation and (yield from run.cursor.take(pattern(notation))):
             run.saw_closer(of_wrapper=True, outermost=notation is shape.closer)
             return True
@@ -108,7 +114,7 @@ def _next_block(run: Run, char: str) -> Reading[Start | None]:
     return (
         (yield from match_start(cursor, same, chained=True))
         or (yield from match_start(cursor, siblings, chained=False))
-        or (yield from marked_start(cursor))
+        or (yield from _marked_start(cursor))
     )
 
 

@@ -22,7 +22,8 @@ _NUMBER = re.compile(r"-?(?:(?P<whole>0|[1-9]\d*)(\.\d*)?|(\.\d+))([eE][+-]?\d+)
 _NON_FINITE = re.compile(r"[+-]?(?:nan|inf|infinity)", re.IGNORECASE)
 _KEYWORD = re.compile(r"([\w.-]+)\s*=")
 _ESCAPE = re.compile(
-    r"\\(?:x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U000[0-9a-fA-F]{5}|[0-3]?[0-7]{1,2}|[\n\\'\"abfnrtv])"
+    r"\\(?:x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U00(?:10|0[0-9a-fA-F])[0-9a-fA-F]{4}"
+    r"|[0-3]?[0-7]{1,2}|[\n\\'\"abfnrtv])"
 )
 # Bounded, so that no single match runs for long; callers repeat it.
 STRING_BODY = {

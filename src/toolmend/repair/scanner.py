@@ -8,7 +8,7 @@ inside another call's value cannot run, and time stays linear.
 import re
 import sys
 
-from toolmend.repair.between import Start, match_start, read_gap
+from toolmend.repair.between import Start, marker_here, match_start, read_gap
 from toolmend.repair.cursor import LOOKBEHIND, Cursor, Reading
 from toolmend.repair.errors import LimitReached
 from toolmend.repair.formats.markers import NEWLINE, Entry, markers
@@ -23,7 +23,6 @@ from toolmend.repair.verdict import CONTENT, Ending, Rule, Verdict
 NEVER = sys.maxsize
 _SLICE = 16 * 1024  # the most text that one step reads, or that ordinary prose keeps in memory
 _WORD = re.compile(r"[\w.:/-]*")
-_THINK_OPENER = pattern(f"({','.join(THINK_OPENERS)})")
 _UNMARKED_INITIALS = "{[`~>"
 
 
@@ -146,7 +145,8 @@ class Scanner:
         """The start of the message or the end of its thinking, where unmarked shapes may stand."""
         cursor = self._cursor
         char = yield from cursor.skip_space()
-        if char in ("<", "[") and (yield from cursor.take(_THINK_OPENER)):
+        if (marker := (yield from marker_here(cursor))) in THINK_OPENERS:
+            cursor.pos += len(marker)
             self._thinking = self._saw_think_tag = True
             return
         if char and char in _UNMARKED_INITIALS and self._only_thoughts:

@@ -269,7 +269,7 @@ FAMILIES = (
 
     Family("pythonic", "Llama 3.2 1B and 3B, Llama 4, ToolACE, Gemma 3", (
         Shape(PYTHONIC, "<|python_start|>", closer="<|python_end|>"),
-        Shape(PYTHONIC, head=r"{@body}[ {name}\(", bare=Bare.WHOLE),
+        Shape(PYTHONIC, head=r"{@body}[ {identifier}\(", bare=Bare.WHOLE),
     )),
     Family("lfm", "LFM2, LFM2.5", (
         lfm := Shape(PYTHONIC, "<|tool_call_start|>", closer="<|tool_call_end|>"),

@@ -25,7 +25,7 @@ class TagPatterns:
     any_tag: Pattern
     parameter: Pattern
     structure_next: Pattern
-    call_closer_next: Pattern
+    call_goes_on: Pattern
     closer_next: Pattern
 
 
@@ -128,7 +128,7 @@ class ValueReader:
                 self._endings.append(ending)
                 self._left_through = self._left_through or kind
         elif structure_follows:
-            if not self._left_through or (yield from cursor.peek(tags.call_closer_next)):
+            if not self._left_through or (yield from cursor.peek(tags.call_goes_on)):
                 return ending
         elif starts_line or not self._is_framed() or (yield from cursor.peek(tags.closer_next)):
             self._endings.append(ending)

@@ -144,12 +144,11 @@ def _patterns(tags: Tags, shape: Shape) -> TagPatterns:
         "like_function": _any_opener_of(tags.function_end),
     }
     marked = (f"{tag}{{@{role}}}" for role, tag in (own | alike).items() if tag)
-    call_closers = ",".join(filter(None, (tags.function_end, wrapper_end)))
     return TagPatterns(
         any_tag=Pattern(f"({','.join(marked)})", capture=False),
         parameter=pattern(tags.parameter),
         structure_next=Pattern(f" ({','.join(filter(None, own.values()))},{{end}})", capture=False),
-        call_closer_next=pattern(f" ({call_closers})"),
+        call_goes_on=pattern(f" ({tags.parameter},{tags.function_end or wrapper_end})"),
         closer_next=pattern(" (</,<|,<｜){tag}>"),
     )
 

@@ -1,0 +1,74 @@
+"""Every case, through every API that can carry it, in every cutting."""
+
+import re
+
+import pytest
+
+from tests.support.engine import through_stream, through_whole
+from tests.support.samples import CASES, TEXT_CASES, canonical, cut
+from tests.support.wire import USAGE, WIRES, Chat
+from toolmend import Options
+
+OTHER_CASES = [case for case in CASES if case not in TEXT_CASES]
+
+
+def settings_of(case):
+    request = {"tools": case.get("tools")} | case.get("request", {})
+    return {"request": request, "options": Options(fix_arguments="needs" in case)}
+
+
+def cuttings(events):
+    body = b"".join(events)
+    yield events
+    yield [body]
+    yield cut(b": ping\r\n\r\n" + body.replace(b"\n", b"\r\n"), 37)
+
+
+def check(case, wire, sent, got, *, streamed):
+    expect, upstream = case["expect"], case["upstream"]
+    if expect.get("unchanged"):
+        assert got == sent
+        return
+    seen = wire.read_stream(got) if streamed else wire.read_whole(got)
+    assert canonical(seen.calls) == canonical(
+        [(c["name"], c["arguments"]) for c in expect["calls"]]
+    )
+    assert seen.finish == wire.called
+    assert seen.usage == USAGE if wire is Chat else seen.usage["output_tokens"] == 7
+    assert len(set(seen.ids)) == len(seen.ids) and all(seen.ids)
+    if case["family"] != "native":
+        shape = r"functions\.\w+:\d+" if case["family"] == "kimi" else "[A-Za-z0-9]{9}"
+        assert all(re.fullmatch(shape, call_id) for call_id in seen.ids)
+    if expect.get("any_lead"):
+        assert seen.calls[0][0] not in seen.text
+        return
+    lead = expect.get("lead", "")
+    assert seen.text.strip() == (lead if streamed or "\n" in lead else "")
+    assert seen.thought.strip() == expect.get("reasoning", upstream.get("reasoning_content", ""))
+
+
+@pytest.mark.parametrize("wire", WIRES)
+@pytest.mark.parametrize("case", TEXT_CASES, ids=lambda case: case["id"])
+def test_text_case(case, wire):
+    upstream, settings = case["upstream"], settings_of(case)
+    text, thought = upstream["content"] or "", upstream.get("reasoning_content", "")
+    finish = upstream["finish_reason"]
+    sent = wire.whole(text, thought, finish)
+    check(case, wire, sent, through_whole(sent, wire, **settings), streamed=False)
+    for size in (10**6, 1, 0):
+        events = wire.stream(cut(text, size), cut(thought, size), finish)
+        for reads in cuttings(events) if size != 1 else [events]:
+            got = through_stream(reads, wire, **settings)
+            check(case, wire, b"".join(reads), got, streamed=True)
+
+
+@pytest.mark.parametrize("case", OTHER_CASES, ids=lambda case: case["id"])
+def test_message_or_deltas_case(case):
+    upstream, settings = case["upstream"], settings_of(case)
+    if "message" in upstream:
+        sent = Chat.message(upstream["message"], upstream["finish_reason"])
+        check(case, Chat, sent, through_whole(sent, **settings), streamed=False)
+        return
+    events = Chat.deltas(upstream["deltas"], upstream["finish_reason"], upstream["done"])
+    for reads in cuttings(events):
+        check(case, Chat, b"".join(reads), through_stream(reads, **settings), streamed=True)

@@ -1,0 +1,70 @@
+import json
+
+import pytest
+
+from tests.support.engine import open_stream, through_stream, through_whole
+from tests.support.samples import LEAK, OBAN, cut
+from tests.support.wire import Messages, encode, typed, typed_events
+from toolmend import Options, repair_reply
+
+
+def with_blocks(*blocks):
+    return encode(json.loads(Messages.whole("x")) | {"content": blocks})
+
+
+def text(value):
+    return {"type": "text", "text": value}
+
+
+def test_a_signed_thinking_block_is_never_altered():
+    body = Messages.whole("", LEAK, signature="sig")
+    assert through_whole(body, Messages) == body
+    events = Messages.stream([], cut(LEAK, 7), signature="sig")
+    assert through_stream(events, Messages) == b"".join(events)
+
+
+def test_text_after_a_signed_block_is_repaired():
+    events = Messages.stream([LEAK], [LEAK], signature="sig")
+    got = through_stream(events, Messages)
+    assert got.startswith(b"".join(events[:5])) and Messages.read_stream(got).calls == [OBAN]
+
+
+@pytest.mark.parametrize("kind", ["tool_use", "server_tool_use"])
+def test_a_leak_before_another_kind_of_block_stays(kind):
+    other = {"type": kind, "id": "a", "name": "tide", "input": {}}
+    assert through_whole(with_blocks(text(LEAK), other), Messages) == with_blocks(text(LEAK), other)
+    events = Messages.stream([LEAK])
+    events.insert(-2, typed("content_block_start", index=1, content_block=other))
+    assert through_stream(events, Messages) == b"".join(events)
+
+
+def test_a_call_may_span_text_blocks():
+    body = with_blocks({"type": "redacted_thinking"}, text("a\nb " + LEAK[:20]), text(LEAK[20:]))
+    blocks = json.loads(through_whole(body, Messages))["content"]
+    assert [b.get("text", b["type"]) for b in blocks] == ["redacted_thinking", "a\nb", "tool_use"]
+
+
+@pytest.mark.parametrize("lost", [{-1}, {-2}, {-1, -2}, {-1, -2, -3}])
+def test_missing_ending_events(lost):
+    events = Messages.stream([LEAK])
+    got = through_stream([e for i, e in enumerate(events, -len(events)) if i not in lost], Messages)
+    assert Messages.read_stream(got + events[-1] * (lost == {-1})).calls == [OBAN]
+
+
+def test_the_keep_alive_is_an_empty_delta_for_the_block_that_waits():
+    stream = open_stream(Messages)
+    assert typed_events(stream.keep_alive()) == [{"type": "ping"}]
+    stream.feed(b"".join(Messages.stream([LEAK], ["Hm."])[:-3]))
+    delta = {"type": "text_delta", "text": ""}
+    assert typed_events(stream.keep_alive()) == [
+        {"type": "content_block_delta", "index": 1, "delta": delta}
+    ]
+
+
+def test_built_in_tools_are_never_a_target():
+    request = {"tools": [{"type": "tide_20250305", "name": "tide"}]}
+    reply = json.loads(Messages.whole(LEAK))
+    assert (
+        repair_reply(request, reply, api="messages", options=Options(repair_undeclared=True))
+        == reply
+    )

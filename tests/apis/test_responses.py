@@ -1,0 +1,84 @@
+import json
+
+import pytest
+
+from tests.support.engine import open_stream, through_stream, through_whole
+from tests.support.samples import LEAK, OBAN, REQUEST, cut
+from tests.support.wire import Responses, encode, typed, typed_events
+from toolmend import Options, repair_reply
+
+BASE = Responses.request(REQUEST)
+
+
+def repaired(reply, **request):
+    return repair_reply(BASE | request, reply, api="responses") != reply
+
+
+def test_output_that_reaches_the_limit_counts_as_cut_off():
+    reply = json.loads(Responses.whole(LEAK))
+    assert [repaired(reply, max_output_tokens=limit) for limit in (7, 8)] == [False, True]
+
+
+def test_a_server_that_cannot_report_a_cut_off_needs_the_outer_closer():
+    for text in (LEAK, LEAK.removesuffix("</tool_call>")):
+        reply = json.loads(Responses.whole(text))
+        assert repaired(reply)
+        del reply["incomplete_details"]
+        assert repaired(reply) == (text == LEAK)
+
+
+@pytest.mark.parametrize("kind", ["function_call", "web_search_call"])
+def test_a_leak_before_another_kind_of_item_stays(kind):
+    reply = json.loads(Responses.whole(LEAK))
+    reply["output"].append({"type": kind})
+    assert not repaired(reply)
+    events = Responses.stream([LEAK])
+    events.insert(-1, typed("response.output_item.added", item={"type": kind}))
+    assert through_stream(events, Responses) == b"".join(events)
+
+
+def test_encrypted_reasoning_is_never_altered():
+    def signed(data):
+        return data.replace(b'"summary": []', b'"encrypted_content": "x"')
+
+    assert through_whole(signed(Responses.whole("", LEAK)), Responses) == signed(
+        Responses.whole("", LEAK)
+    )
+    events = list(map(signed, Responses.stream([], [LEAK])))
+    assert through_stream(events, Responses) == b"".join(events)
+
+
+def test_nothing_is_repaired_without_a_matching_last_event():
+    events = Responses.stream(cut(LEAK, 9))
+    for sent in (events[:-1], [*events[:-1], events[-1].replace(b"Oban", b"Ayr")]):
+        assert through_stream(sent, Responses) == b"".join(sent)
+
+
+def test_text_that_comes_without_deltas():
+    events = [event for event in Responses.stream([LEAK]) if b"text.delta" not in event]
+    got = through_stream(events, Responses)
+    assert b"<tool_call>" not in got
+    assert Responses.read_whole(encode(typed_events(got)[-1]["response"])).calls == [OBAN]
+
+
+def test_the_keep_alive_repeats_the_last_number():
+    stream = open_stream(Responses)
+    sent = typed_events(b"".join(map(stream.feed, Responses.stream(["Hm. ", LEAK])[:-1])))
+    (event,) = typed_events(stream.keep_alive())
+    assert (event["type"], event["response"]) == ("response.in_progress", sent[0]["response"])
+    assert event["sequence_number"] == sent[-1]["sequence_number"]
+
+
+def test_tool_kinds_and_choices():
+    reply = json.loads(Responses.whole("a\nb\n" + LEAK)) | {"output_text": "a\nb\n" + LEAK}
+    tools = [{"type": "web_search"}, {"type": "custom", "name": "tide"}]
+    options = Options(repair_undeclared=True)
+    assert repair_reply({"tools": tools}, reply, api="responses", options=options) == reply
+    assert repair_reply(BASE, reply, api="responses")["output_text"] == "a\nb"
+    allowed = {
+        "type": "allowed_tools",
+        "mode": "auto",
+        "tools": [{"type": "function", "name": "note"}],
+    }
+    assert not repaired(reply, tool_choice=allowed)
+    assert not repaired(reply, tool_choice={"type": "web_search"})

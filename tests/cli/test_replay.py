@@ -1,0 +1,113 @@
+import json
+from pathlib import Path
+
+import pytest
+from click.testing import CliRunner
+
+from tests.support.samples import CASE_FILES, CASES, LEAK, REQUEST, TOOLS
+from tests.support.wire import Messages
+from toolmend.cli.main import main
+
+GOOD = json.dumps({"id": "good", "tools": TOOLS, "upstream": {"content": LEAK}})
+SHOWN = 'repaired (xml-function)\n  tide {"port":"Oban"}\n'
+
+
+@pytest.fixture
+def replay(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, stdin=None, **files):
+        for name, content in files.items():
+            Path(name).write_bytes(content if isinstance(content, bytes) else content.encode())
+        return CliRunner().invoke(main, ["replay", *map(str, arguments)], input=stdin)
+
+    return run
+
+
+def test_all_cases_meet_their_expectations(replay):
+    result = replay(*CASE_FILES)
+    alone = sum("unchanged" in case["expect"] for case in CASES)
+    assert result.exit_code == 0
+    assert result.output.endswith(f"{len(CASES) - alone} repaired, {alone} left alone\n")
+    assert "fence-never-closed: left alone: quoted (xml-function)\n" in result.output
+
+
+def test_captures_of_format_version_1_still_run(replay):
+    result = replay(Path(__file__).with_name("captures-v1.jsonl"))
+    assert result.exit_code == 0 and result.output.endswith("2 repaired, 1 left alone, 1 noted\n")
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        f"\ufeff\r\n{GOOD}\r\n\r\n".encode(),
+        GOOD.encode("utf-16"),
+        json.dumps(json.loads(GOOD), indent=2),
+        f"[{GOOD}]",
+    ],
+    ids=["BOM and CRLF", "UTF-16", "indented", "array"],
+)
+def test_files_as_people_save_them(replay, content):
+    assert replay("file", file=content).output == "good: " + SHOWN
+
+
+@pytest.mark.parametrize(
+    ("line", "cause"),
+    [
+        ("{oops", "not JSON"),
+        ("[1]", '"upstream"'),
+        ('{"upstream": {}}', '"content"'),
+        ('{"upstream": {"content": 5}}', "must be a string"),
+        ('{"version": 2, "upstream": {"content": ""}}', "upgrade"),
+        ('{"needs": "magic", "upstream": {"content": ""}}', "fix-arguments"),
+        ("[" * 99_999, "nested"),
+    ],
+    ids=lambda value: value[:20],
+)
+def test_a_bad_line_is_named_and_the_others_run(replay, line, cause):
+    result = replay("file", file=f"{GOOD}\n\n{line}\n{GOOD}\n")
+    assert result.exit_code == 2 and result.stdout.count(SHOWN) == 2
+    assert "file: line 3: " in result.stderr and cause in result.stderr
+
+
+def test_an_unmet_expectation_exits_1(replay):
+    result = replay("file", file=json.dumps(json.loads(GOOD) | {"expect": {"unchanged": True}}))
+    assert result.exit_code == 1 and "FAIL" in result.output
+
+
+@pytest.mark.parametrize(
+    "tools",
+    [
+        TOOLS,
+        REQUEST,
+        TOOLS[0],
+        Messages.request(REQUEST),
+        {"result": {"tools": [{"name": "tide"}]}},
+    ],
+)
+def test_pasted_text(replay, tools):
+    result = replay("--tools", "tools", stdin=LEAK.replace("\n", "\r\n"), tools=json.dumps(tools))
+    assert result.output == "standard input: " + SHOWN
+
+
+def test_text_that_is_json_is_still_text(replay):
+    call = '{"name": "tide", "arguments": {"port": "\\u001b[2J\u202e"}}'
+    result = replay("leak", "--tools", "tools", leak=call, tools=json.dumps(TOOLS))
+    assert result.output == 'leak: repaired (bare-json)\n  tide {"port":"\\u001b[2J\\u202e"}\n'
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cause"),
+    [
+        (["missing"], "cannot read missing"),
+        (["leak"], "--tools"),
+        (["leak", "--tools", "leak"], "line 1: not JSON"),
+        (["leak", "--tools", "none"], "no tools"),
+        (["latin"], "line 2: not UTF-8"),
+        (["empty"], "empty"),
+        (["."], "no .jsonl"),
+    ],
+)
+def test_bad_usage(replay, arguments, cause):
+    result = replay(*arguments, leak=LEAK, none="[]", latin=b"\n\xe9", empty="\n")
+    assert result.exit_code == 2 and cause in result.stderr

@@ -1,0 +1,39 @@
+import os
+from contextlib import ExitStack
+
+import pytest
+from hypothesis import HealthCheck, settings
+
+from tests.support.upstream import HOST, Upstream
+from toolmend.proxy.background import running
+from toolmend.proxy.settings import Settings
+
+os.environ["LISTEN_HOST"] = HOST
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    database=None,
+    deadline=None,
+    max_examples=int(os.environ.get("EXAMPLES", 60)),
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def upstream():
+    with Upstream() as server:
+        yield server
+
+
+@pytest.fixture
+def proxy(upstream):
+    """Starts a proxy in front of `upstream` with the given settings, and returns its port."""
+    with ExitStack() as stack:
+
+        def start(**given):
+            base = {"upstream": upstream.url, "host": HOST, "port": 0, "shutdown_timeout": 0}
+            return stack.enter_context(running(Settings(**base | given)))
+
+        yield start

@@ -1,0 +1,1 @@
+"""Long runs that `make test` leaves out: `make fuzz` and `make soak`."""

@@ -1,0 +1,47 @@
+"""Drive the repair code without a network."""
+
+from tests.support.samples import REQUEST, canonical, cut
+from tests.support.wire import Chat, encode
+from toolmend import Options
+from toolmend.apis.recorded import drained
+from toolmend.apis.registry import APIS
+from toolmend.repair.message import Message
+from toolmend.repair.verdict import Ending
+
+
+def judge(text, ending=Ending.CLEAN, options=None, field="content", **request):
+    """The verdict on a text, which must be the same however it is cut."""
+    facts = APIS["chat"].read_request(encode(REQUEST | request))
+    verdicts = []
+    for size in (len(text), 1, 0):
+        message, released = Message(facts, options or Options()), 0
+        for piece in cut(text, size):
+            released = max(released, message.feed(field, piece).safe)
+        verdicts.append(verdict := message.settle(ending))
+        assert not verdict.calls or released <= verdict.start, "part of the call was let go"
+    assert len({(canonical(calls_in(v)), v.rule, v.start, v.family) for v in verdicts}) == 1
+    return verdict
+
+
+def calls_in(verdict):
+    return [(call.name, call.arguments) for call in verdict.calls]
+
+
+def open_stream(wire=Chat, request=REQUEST, options=None):
+    api = APIS[wire.name]
+    facts = api.read_request(encode(wire.request(request)))
+    return api.stream(facts, facts.narrow(options or Options()))
+
+
+def through_stream(reads, wire=Chat, request=REQUEST, options=None, ending=Ending.CLEAN):
+    stream = open_stream(wire, request, options)
+    out = b"".join([drained(stream, stream.feed(read)) for read in reads])
+    out += drained(stream, stream.close(ending))
+    assert not stream.faults and not stream.held
+    return out
+
+
+def through_whole(body, wire=Chat, request=REQUEST, options=None):
+    api = APIS[wire.name]
+    facts = api.read_request(encode(wire.request(request)))
+    return api.repair_body(body, facts, facts.narrow(options or Options()))[0]
