@@ -77,16 +77,19 @@ def test_a_broken_connection_flushes_the_held_text_unrepaired(wire):
         b'data: {"choices": [\n\n',
         b'data: {"note": "\xff"}\n\n',
         b"data: [1]\n\n",
+        b'data: x"choices": []}\n\n',
         b"data: " + b"[" * 9999 + b"\n\n",
     ],
 )
 def test_an_error_or_an_unreadable_event_ends_repair(wire, intruder):
-    events = wire.stream(cut(LEAK, 5))
-    events.insert(before_the_end(events), intruder)
-    assert through_stream(events, wire) == b"".join(events)
+    for place in (1, before_the_end(wire.stream(cut(LEAK, 5)))):
+        events = wire.stream(cut(LEAK, 5))
+        events.insert(place, intruder)
+        for reads in (events, [b"".join(events)]):
+            assert through_stream(reads, wire) == b"".join(events)
 
 
-@pytest.mark.parametrize("harmless", [b": ping\n\n", b"event: ping\ndata: ping\n\n"])
+@pytest.mark.parametrize("harmless", [b": ping\n\n", b"event: ping\ndata: {\n\n", b"data: keep-alive\n\n"])
 def test_pings_keep_their_bytes_and_do_not_end_repair(wire, harmless):
     events = wire.stream(cut(LEAK, 5))
     events.insert(before_the_end(events), harmless)

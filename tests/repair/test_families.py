@@ -1,5 +1,7 @@
 """What must hold for every family."""
 
+import re
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -181,3 +183,13 @@ def test_a_call_inside_a_value_never_runs(family):
     text = RENDER[family](calls)
     assert calls_in(judge(text)) == calls
     assert not judge(text[: text.index("End.")].removesuffix("\\n")).calls
+
+
+@pytest.mark.parametrize("family", [f for f in RENDER if f not in ("beam", "harmony", "inkling")])
+def test_a_lost_or_doubled_tag_never_adds_or_drops_a_call(family):
+    """In the three families left out, a broken header reads as an ordinary earlier message."""
+    text = RENDER[family](CALLS)
+    for tag in re.finditer(r"(\]<\]minimax\[>\[)?<[^<>]*>|\[[A-Z_]+\]", text):
+        for repeats in (0, 2):
+            damaged = text[: tag.start()] + tag[0] * repeats + text[tag.end() :]
+            assert len(judge(damaged).calls) in (0, len(CALLS)), damaged

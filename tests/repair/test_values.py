@@ -82,6 +82,8 @@ def test_raw_text_takes_the_schemas_type(text, schema, expected):
         (Raw("5", Flag.STRING), {"type": ["integer", "string"]}, '"5"'),
         ("5", {"type": ["integer", "string"]}, '"5"'),
         ("5", INT, "5"),
+        ("NaN", INT, '"NaN"'),
+        (" red", {"enum": ["red"]}, '"red"'),
         (5, TEXT, "5"),
     ],
 )

@@ -40,12 +40,14 @@ class HoldBuffer:
     def __init__(self) -> None:
         self.front: deque[Held] = deque()  # empty only if the whole queue is
         self.stored = 0  # bytes of memory, roughly
+        self.peak = 0  # the most that was stored since the queue was last empty
         self._packed: list[bytes] = []
         self._back: list[Held] = []
         self._gates: dict[Gate, int] = {}
 
     def push(self, raw: bytes, marks: list[Mark]) -> None:
         self.stored += len(raw)
+        self.peak = max(self.peak, self.stored)
         if not (self._back or self._packed) and len(self.front) < _BATCH:
             self.front.append((raw, marks))
             return
@@ -61,6 +63,8 @@ class HoldBuffer:
             elif self._back:
                 self.front.extend(self._back)
                 self._back = []
+            else:
+                self.peak = 0
 
     def _pack(self) -> None:
         numbers = self._gates

@@ -5,6 +5,7 @@ original bytes, and events are rewritten only as they leave it. So after a fault
 left to send is exactly what the server sent.
 """
 
+import re
 from abc import ABC, abstractmethod
 
 from toolmend.apis.findings import Finding
@@ -19,6 +20,7 @@ from toolmend.sse import EventReader, parse_event
 
 DONE = b"[DONE]"
 _LONGEST_DONE = 16
+_HEARTBEAT = re.compile(rb"[\w\s.:-]*")  # such as `data: keep-alive`
 _MOST_EVENTS_AT_ONCE = 1024
 _MOST_BYTES_AT_ONCE = 1024 * 1024
 # Held events are compressed, and take less than this multiple of their text.
@@ -49,7 +51,7 @@ class ReplyStream(ABC):
     @property
     def weight(self) -> int:
         """How many bytes the next step may have to work through."""
-        return self.hold.stored + len(self._reader.pending)
+        return self.hold.peak + len(self._reader.pending)
 
     def feed(self, chunk: bytes) -> bytes:
         """Take the server's next bytes, and return those that may go to the client."""
@@ -156,7 +158,7 @@ class ReplyStream(ABC):
             elif data and name != b"ping":
                 marks = self._read(data)
         except Unreadable:
-            if self.held or data.lstrip().startswith(b"{"):
+            if not _HEARTBEAT.fullmatch(data):
                 self._lose_track()  # it may have carried text
         except Exception as error:
             self._fail(error)

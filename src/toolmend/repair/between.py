@@ -3,7 +3,7 @@
 from toolmend.repair.cursor import Cursor, Match, Reading
 from toolmend.repair.formats.markers import Entry, markers
 from toolmend.repair.formats.shape import CLOSES_CALL, CLOSES_SECTION, CLOSING_TAG, Bare
-from toolmend.repair.formats.table import END_OF_TURN, THINK_CLOSERS
+from toolmend.repair.formats.table import END_OF_TURN, FAMILIES, THINK_CLOSERS
 from toolmend.repair.pattern import Pattern, pattern
 from toolmend.repair.run import Run
 from toolmend.repair.verdict import Rule
@@ -12,6 +12,11 @@ Start = tuple[Entry, Match]
 
 _THINK_CLOSER = pattern(f"({','.join(THINK_CLOSERS)})")
 _END_OF_TURN = pattern(f"({','.join(END_OF_TURN)})")
+_CLOSERS = {c for f in FAMILIES for shape in f.shapes for c in (shape.closer, shape.inner)}
+# Any family's closer may be left over, also those that are tokens and do not look like tags.
+_TOKEN_CLOSER = pattern(
+    f"({','.join(sorted(c for c in _CLOSERS if c.startswith(('<|', '<｜', '<t'))))})"
+)
 _SEPARATORS = (";", ",")
 
 
@@ -61,6 +66,9 @@ def read_gap(run: Run) -> Reading[Start | bool]:
                 run.saw_closer(of_wrapper=is_section, outermost=is_section)
         elif after_thinking is None and (start := (yield from _next_block(run, char))):
             return start
+        elif (yield from cursor.take(_TOKEN_CLOSER)):
+            if not run.unended:
+                run.saw_closer(of_wrapper=True, outermost=run.unmarked)
         elif not (yield from cursor.take(_END_OF_TURN)):
             if after_thinking is not None:
                 cursor.rewind(after_thinking)  # the run was a draft; the answer starts there

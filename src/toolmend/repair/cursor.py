@@ -77,6 +77,9 @@ class Cursor:
             self.base = offset - LOOKBEHIND
         self.pos = offset - self.base
 
+    def recent_text(self) -> str:
+        return self.slice(self.offset - _LINE_CONTEXT)
+
     def line_so_far(self) -> str:
         """The end of the current line, up to the position."""
         start = max(self.offset - _LINE_CONTEXT, min(self._line_start, self.offset))

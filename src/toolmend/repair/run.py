@@ -1,5 +1,6 @@
 """A run of blocks: reading it, and the rules that decide whether it becomes calls."""
 
+import re
 from typing import Any
 
 from toolmend.repair.cursor import Cursor, Match, Reading
@@ -15,6 +16,7 @@ from toolmend.repair.verdict import FAILURES, Call, Ending, Rule, Verdict
 
 # Each block is searched for in every tool result, so their number has a bound.
 _MOST_ECHO_CHECKS = 64
+_STRAY_CLOSER = re.compile(r"</[^<>]*(?:call|function|invoke)[^<>]*>(?:<[|｜][^<>]*>)? *\r?\n? *\Z")
 
 
 class Run:
@@ -130,8 +132,14 @@ class Run:
 
     def _begin_block(self, entry: Entry, *, has_opener: bool) -> None:
         is_first = self.cursor.offset == self.start
+        if self.unmarked and self.outer_closed and has_opener and not self.shape.opener:
+            self.unmarked = False  # its closer shows that it was a block which lost its opener
         if self.unmarked and (entry != self._first or self.outer_closed):
             self.refuse(Rule.WEAK_EVIDENCE)
+        if is_first and _STRAY_CLOSER.search(self.cursor.recent_text()):
+            self.refuse(Rule.MALFORMED)  # it follows a block that no family could even recognise
+        if self.unended and self._drafts and not self._drafts[-1].arguments:
+            self.refuse(Rule.MALFORMED)  # a doubled opener is no call of its own
         self.family, self.shape = entry
         self._inside_wrapper = (self._inside_wrapper or has_opener) and not self.unmarked
         self.wrapped = self._inside_wrapper and (has_opener or not self.shape.begins_with_name)
@@ -140,7 +148,7 @@ class Run:
         self.broken = self.outer_closed = False
         if not self.wrapped and not self.unmarked:
             self._needs_closer |= self.shape.bare is not Bare.LINE and bool(self.shape.closer)
-            if is_first and not self.cursor.starts_line():
+            if is_first and (self.shape.bare is Bare.CHAINED or not self.cursor.starts_line()):
                 self.refuse(Rule.WEAK_EVIDENCE)
 
     def _tool(self, name: str) -> str | None:

@@ -37,8 +37,10 @@ def conform(value: object, schema: Schema, room: int) -> Any:
     if isinstance(value, Raw):
         return _from_text(value, schema, room)
     if isinstance(value, str):
-        typed = schema.types and "string" not in schema.types
-        return _from_text(Raw(value), schema, room) if typed else value
+        try:
+            return _from_text(Raw(value, Flag.STRING), schema, room)
+        except NonFinite:  # the string "NaN" is no number, and so does not fit
+            return value
     if isinstance(value, Tree):
         value = _from_tree(value, schema)
     if not isinstance(value, dict | list):

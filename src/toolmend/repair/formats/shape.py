@@ -21,9 +21,10 @@ CLOSES_SECTION = re.compile(r"calls?\W*>", re.IGNORECASE)
 class Bare(Enum):
     """What a block needs when its opener is missing."""
 
-    NEVER = auto()  # it is only recognised right after another block
+    NEVER = auto()  # it is not even recognised, except right after another block
     LINE = auto()  # it must start a line
     CLOSED = auto()  # it must start a line, and the closer must follow
+    CHAINED = auto()  # it must follow another block, and the closer must follow it
     WHOLE = auto()  # the shape is unmarked, and must be the whole message
 
 

@@ -10,6 +10,7 @@ from toolmend.repair.formats.shape import Bare, Family, Grammar, Shape
 from toolmend.repair.formats.tags import Tags
 
 OBJECTS, NAMED, PYTHONIC = JsonObjects(), NamedJson(), Pythonic()
+FULL_OBJECTS = JsonObjects(arguments_optional=False)
 # A section's name, with the misspellings that models make.
 SECTION = "(tool,function)(_,-,)call(s,)"
 
@@ -38,12 +39,12 @@ def key_value(
     """A bare name, then a tag each for key and value."""
     key, kind, value = (f"{pair}_{part}{suffix}" for part in ("key", "type", "value"))
     tags = Tags(
-        f"<{key}>{{key}}</{key}>( <{kind}>{{type}}</{kind}>,)",
+        f"<{key}>{{key}} </{key}>( </{key}>,)( <{kind}>{{type}}</{kind}>,)",
         f"</{value} (/,)>",
         value=f"<{value}>",
     )
     head = f"{{name}}( <tool_sep{suffix}>,){{@body}} (<{key}>,{inner or closer})"
-    return Shape(tags, opener, head, closer, inner)
+    return Shape(tags, opener, head, closer, inner, Bare.LINE)
 
 
 def markup_language(name: str) -> Shape:
@@ -72,6 +73,7 @@ KIMI_K3 = Tags(
     '<|open|> call tool="{name}"( index="{word}",) <|sep|>',
     "<|close|> call <|sep|>",
     escaped_keys=True,
+    tokens=("<|open|>", "<|close|>", "<|sep|>"),
 )
 BEAM = Tags('<rfl:parameter name="{key}">', "</rfl:parameter (/,)>", framed=True)
 M3 = "]<]minimax[>["
@@ -102,7 +104,7 @@ FAMILIES = (
     Family("seed-oss", "Seed-OSS", (tagged(replace(XML, framed=False), f"seed:{SECTION}"),)),
     Family("zaya", "ZAYA1", (tagged(XML, f"zyphra_{SECTION}"),), checked=False),
     Family("glm", "GLM-4.5 to 5.3, Ling 3, Laguna, Spark 2.5", (
-        replace(key_value("<tool_call>", "</tool_call>"), bare=Bare.LINE),
+        key_value("<tool_call>", "</tool_call>"),
     )),
     Family("iquest", "IQuest Q1", (
         key_value("<iquest_tool_call>", "</iquest_tool_call>"),
@@ -121,7 +123,7 @@ FAMILIES = (
             "(<ifm|tool_calls> ,)<ifm|tool_call>", "</ifm|tool_calls>", "</ifm|tool_call>",
             pair="ifm|arg",
         ),
-        replace(k2, grammar=OBJECTS, head=""),
+        replace(k2, grammar=OBJECTS, head="", bare=Bare.NEVER),
     )),
     Family("minimax", "MiniMax M2", (tagged(INVOKE, f"minimax:{SECTION}", Bare.CLOSED),)),
     Family("ernie55", "ERNIE 5.5", (tagged(INVOKE, f"ernie:{SECTION}"),), checked=False),
@@ -165,8 +167,8 @@ FAMILIES = (
 
     Family("hermes", "Hermes 2 Pro and 3, Qwen2.5, QwQ, Qwen3, Granite 4.0 and 4.1, ERNIE 4.5", (
         wrapped(OBJECTS, "tool(_,-,)call", "{@body}{ {quote}"),
-        replace(wrapped(JsonObjects(arguments_optional=False), "tools"), telltale=False),
-        Shape(OBJECTS, head='{@body}{ "name"', closer="</tool_call>", bare=Bare.CLOSED),
+        replace(wrapped(FULL_OBJECTS, "tools"), telltale=False),
+        Shape(OBJECTS, head='{@body}{ "name"', closer="</tool_call>", bare=Bare.CHAINED),
     )),
     Family("longcat", "LongCat-Flash", (wrapped(OBJECTS, f"longcat_{SECTION}"),), checked=False),
     Family("tool-calls-tag", "Hunyuan-A13B, Apriel, MiniMax M1", (
@@ -184,7 +186,7 @@ FAMILIES = (
         Shape(OBJECTS, "<|START_ACTION|>", closer="<|END_ACTION|>"),
     )),
     Family("command-r", "Command R, Command R+", (
-        Shape(OBJECTS, "Action: ```(json,)", closer="```", telltale=False),
+        Shape(FULL_OBJECTS, "Action: ```(json,)", closer="```", telltale=False),
     ), not_a_tool="directly-answer"),
     Family("internlm", "InternLM 2 and 2.5, Intern-S1", (
         Shape(OBJECTS, "<|action_start|> <|plugin|>", closer="<|action_end|>"),
@@ -277,14 +279,15 @@ FAMILIES = (
     )),
     Family("olmo", "OLMo 3", (wrapped(PYTHONIC, "function_call(s,)"),)),
 
-    Family("gemma", "Gemma 4, DiffusionGemma", (
-        Shape(Delimited('<|"|>'), "<|tool_call>", "call:{name}", "<tool_call|>", bare=Bare.LINE),
-    )),
     Family("functiongemma", "FunctionGemma", (
-        Shape(
+        escaped := Shape(
             Delimited("<escape>", quotes_everything=True), "<start_function_call>", "call:{name}",
             "<end_function_call>",
         ),
+        replace(escaped, opener="", head="call:{name}{@body}{ {word} <escape>", bare=Bare.LINE),
+    )),
+    Family("gemma", "Gemma 4, DiffusionGemma", (
+        Shape(Delimited('<|"|>'), "<|tool_call>", "call:{name}", "<tool_call|>", bare=Bare.LINE),
     )),
     Family("minimax-m3", "MiniMax M3", (
         Shape(

@@ -130,7 +130,11 @@ class ValueReader:
         elif structure_follows:
             if not self._left_through or (yield from cursor.peek(tags.call_goes_on)):
                 return ending
-        elif starts_line or not self._is_framed() or (yield from cursor.peek(tags.closer_next)):
+        elif (yield from cursor.peek(tags.closer_next)):
+            self._endings.append(ending)
+        elif starts_line:
+            return ending  # what follows is no part of a call, so the block is refused
+        elif not self._is_framed():
             self._endings.append(ending)
         return None
 

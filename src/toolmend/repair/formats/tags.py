@@ -51,6 +51,7 @@ class Tags(Grammar):
     framed: bool = False  # the template puts a newline on each side of a value
     cdata: bool = False
     escaped_keys: bool = False
+    tokens: tuple[str, ...] = ()  # parts of tags, which in a value show that a tag is broken
 
     def read(self, run: Candidate, head: Match) -> Reading[Block]:
         cursor = run.cursor
@@ -102,9 +103,12 @@ class Tags(Grammar):
             text = cursor.slice(start).replace("]]]]><![CDATA[>", "]]>")
             cursor.pos = end.end()
             return _Pair(key, text, Flag.STRING, closed=True)
-        skipped_opener = self.value and not (yield from cursor.take(pattern(f" {self.value}")))
+        value_opener = pattern(f" {self.value}( {self.value},)")
+        skipped_opener = self.value and not (yield from cursor.take(value_opener))
         reader = ValueReader(cursor, _patterns(self, run.shape), is_expected, run.max_depth)
         text, closed = yield from reader.read()
+        if any(token in text for token in self.tokens):
+            raise Malformed
         if skipped_opener:
             text = _without_first_newline(text)
         if not closed:
