@@ -19,6 +19,8 @@ _CREDENTIAL = (
     r"(?:pass(?:word|wd|phrase)|secret|token|credentials?|authorization|cookie"
     r"|(?:api|access|secret|private|auth|signing)[-_ ]?key)"
 )
+# Each credential name holds one of these. Looking for them first is far quicker than the patterns.
+_CREDENTIAL_STEMS = ("pass", "secret", "token", "credential", "authorization", "cookie", "key")
 _CREDENTIAL_NAME = re.compile(rf"{_CREDENTIAL}\Z", re.I)
 _FIELD = re.compile(
     rf"(?P<name>{_CREDENTIAL})(?P<quote>\\{{0,7}}[\"'])?[ \t]{{0,40}}[:=](?!=)\s{{0,40}}", re.I
@@ -143,7 +145,10 @@ class Redactor:
         return root[0]
 
     def _spans(self, text: str) -> list[_Span]:
-        found = [*_token_spans(text), *_field_spans(text), *_tag_spans(text)]
+        found = list(_token_spans(text))
+        lowered = text.lower()
+        if any(stem in lowered for stem in _CREDENTIAL_STEMS):
+            found += [*_field_spans(text), *_tag_spans(text)]
         for secret in self._secrets:
             found += [_Span(*match.span()) for match in secret.finditer(text)]
         merged: list[_Span] = []

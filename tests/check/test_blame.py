@@ -116,11 +116,13 @@ CASES = [
     ("reasoning", setting(content="Hm.</think>"), "fail", "server", "think tag"),
     ("reasoning", setting(**TEXT), "fail", "model", "reasoning only"),
     ("history", setting(content="No idea.", **TEXT), "fail", "model", "fails too"),
+    ("tool-choice", rejecting(400, "only strings are allowed"), "unsupported", None, "HTTP 400"),
     ("tool-choice", rejecting(500, "boom"), "error", "server", "HTTP 500"),
     ("awkward-schemas", WRONG_VALUE, "fail", "model", "$.device.serial breaks"),
     ("awkward-schemas", rejecting(500, "down"), "error", "server", "plain schema fails too"),
     ("quoted-example", setting(content="No."), "fail", "unclear", "not intact"),
     ("long-context", rejecting(400, "exceeds the context size", is_long), "pass", None, ""),
+    ("long-context", rejecting(500, "context deadline exceeded"), "error", "server", "HTTP 500"),
     ("long-context", rejecting(500, "out of memory", is_long), "error", "server", "HTTP 500"),
     ("long-context", WRONG_VALUE, "fail", "model", "prompt_tokens grows"),
     ("long-context", setting(prompt_tokens=4096), "fail", "server", "plateaus"),
@@ -184,7 +186,7 @@ def test_round_trip_sends_a_fresh_result_keeps_the_tools_and_forces_nothing():
     assert "tool_choice" not in second
     assert second["tools"] == first["tools"]
     result = second["messages"][-1]
-    assert result["tool_call_id"] == second["messages"][1]["tool_calls"][0]["id"]
+    assert result["tool_call_id"] == second["messages"][-2]["tool_calls"][0]["id"]
     assert result["content"] not in json.dumps([first, fourth])
 
 
@@ -205,6 +207,19 @@ def test_extra_body_is_sent_but_never_undoes_a_probe():
 def test_a_long_silence_is_a_warning(times, warns):
     reply = Reply(True, events=[Event(at, "") for at in times], token_times=times)
     assert bool(silence_warning(reply)) is warns
+
+
+def test_a_fault_of_the_checker_costs_only_its_probe():
+    class OutOfFiles(InProcessClient):
+        def send(self, url, body=None):
+            if body["stream"]:
+                raise OSError("too many open files")
+            return super().send(url, body)
+
+    with serving(spoiled()) as server:
+        run = run_probes(server.url, "echo-stream,echo", client=OutOfFiles(Connection()))
+    assert [probe["status"] for probe in outcomes(run).values()] == ["error", "pass"]
+    assert "too many open files" in render_html(run.results(), run.trace())
 
 
 class Garbling(InProcessClient):
@@ -241,5 +256,6 @@ def test_no_reply_stops_a_run_or_its_report(seed):
     run = run_probes("http://127.0.0.1:9", "full", client=Garbling(seed), repeat=2)
     found = outcomes(run)
     assert len(found) == 20
+    assert "internal" not in {run["code"] for probe in found.values() for run in probe["attempts"]}
     assert all(p["blame"] and p["advice"] for p in found.values() if p["status"] == "fail")
     assert b"Failed" in render_html(run.results(), run.trace()).encode()

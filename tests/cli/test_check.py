@@ -155,6 +155,12 @@ def test_bad_usage_is_one_line_and_sends_nothing(args, words, tmp_path):
     assert sorted(path.name for path in tmp_path.iterdir()) == ["file", "link"]
 
 
+def test_a_short_secret_does_not_spoil_the_proxy_command():
+    with serving(spoiled(FAULTS["leak"].spoil)) as server:
+        done = check("--base-url", server.url, "--probes", "echo", "--header", "X-Debug: 1")
+    assert f"toolmend proxy --upstream {server.url}\n" in done.stdout
+
+
 def test_list_describes_all_twenty_and_sends_nothing(tmp_path):
     with serving(spoiled()) as server:
         done = check("--list", "--base-url", server.url)

@@ -17,6 +17,8 @@ _ADVICE = {
     "timeout": "If the model is only slow, raise --timeout. If it never stops writing, limit it "
     "with --extra-body '{\"max_tokens\": 4096}'.",
     "worker": "Check that this machine has memory to spare, then run again.",
+    "internal": "This says nothing about the server. If it is not a lack of processes or open "
+    "files, please report it to toolmend with trace.json.",
     "redirect": "Redirects are not followed, so that the key goes nowhere else. Pass the final "
     "address as --base-url.",
     "too-large": "If replies of this size are expected, raise --max-response-bytes.",

@@ -12,6 +12,7 @@ from toolmend.apis.recorded import repair_recorded
 from toolmend.check.client import Chunk, Response
 from toolmend.check.reply import Reply, read_reply
 from toolmend.repair.options import Options
+from toolmend.repair.verdict import Ending
 
 FIX_ARGUMENTS = "--fix-arguments"
 # The least invasive first.
@@ -35,6 +36,8 @@ def diagnose(
 ) -> Diagnosis:
     diagnosis = Diagnosis()
     streamed = bool(request.get("stream"))
+    # The live proxy is warier of a body that only the connection's close ends.
+    delimited = response.header("content-length") or response.header("transfer-encoding")
     for flags in _CURES:
         try:
             body, verdicts = repair_recorded(
@@ -42,6 +45,7 @@ def diagnose(
                 response.body,
                 streamed=streamed,
                 options=proxy_options(flags),
+                ending=Ending.CLEAN if delimited else Ending.UNCERTAIN,
             )
         except Exception:
             # A proxy whose repair fails passes the reply on unchanged, so it is no cure.

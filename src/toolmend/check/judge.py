@@ -26,10 +26,12 @@ from toolmend.check.strict_json import Difference, first_difference, spell_path,
 from toolmend.redact import MASK, Redactor, is_credential
 
 QUOTE_CHARS = 90
+MARKUP_CHARS = 30
 
 _CONTEXT_ERROR = re.compile(
     r"context[ _-]?(size|length|window|limit)|max(imum|_model|_seq)[ _](model |seq\w* )?len"
-    r"|(prompt|input|request) (is )?too (long|large)|too many (input )?tokens|n_ctx|token limit",
+    r"|(prompt|input|request) (is )?too (long|large)|too many (input )?tokens|n_ctx|token limit"
+    r"|exceed\w* .{0,40}(context|tokens)|context (is |was )?(exceeded|overflow|full)",
     re.I,
 )
 _TOOL_CHOICE_ERROR = re.compile(r"tool[ _-]?choice", re.I)
@@ -49,15 +51,15 @@ class Judge:
         self.reply = reply
         self._redactor = redactor
 
-    def quote(self, value: Any, start: int = 0) -> str:
+    def quote(self, value: Any, start: int = 0, limit: int = QUOTE_CHARS) -> str:
         """The value as JSON, shortened. Of a long string, the part around `start`."""
         masked = self._redactor.data(value)
         if not isinstance(masked, str):
             text = json.dumps(masked, ensure_ascii=False)
-            return text if len(text) <= QUOTE_CHARS else text[:QUOTE_CHARS] + "…"
-        start = min(start, len(masked)) if len(masked) > QUOTE_CHARS else 0
-        part = json.dumps(masked[start : start + QUOTE_CHARS], ensure_ascii=False)
-        return ("…" if start else "") + part + ("…" if start + QUOTE_CHARS < len(masked) else "")
+            return text if len(text) <= limit else text[:limit] + "…"
+        start = min(start, len(masked)) if len(masked) > limit else 0
+        part = json.dumps(masked[start : start + limit], ensure_ascii=False)
+        return ("…" if start else "") + part + ("…" if start + limit < len(masked) else "")
 
     def usable(self) -> None:
         """HTTP 200, with a body that can be read to its end."""
@@ -113,7 +115,7 @@ class Judge:
                 raise self.leak(place, *found)
 
     def leak(self, place: str, family: str | None, start: int = 0) -> Finding:
-        shown = self.quote(getattr(self.reply, place), start)
+        shown = self.quote(getattr(self.reply, place), start, MARKUP_CHARS)
         if self.reply.calls:
             code, reason = "leak", f"call markup leaked into content beside the call: {shown}"
         elif self.reply.finish == "length":

@@ -15,7 +15,7 @@ from toolmend.check.client import Client
 from toolmend.check.finding import BY_SEVERITY
 from toolmend.check.probes.kit import Probe
 from toolmend.check.results import SCHEMA_VERSION, blame_one_mode_faults, gate_is_met, summarise
-from toolmend.check.trace import safe_line
+from toolmend.check.trace import safe_line, safe_url
 from toolmend.check.trial import Json, Target
 from toolmend.redact import Redactor
 
@@ -104,7 +104,7 @@ class Run:
         if flags is None:
             return None
         ca_file = self._client.connection.ca_file
-        words = ["toolmend", "proxy", "--upstream", self._redactor.text(self.upstream), *flags]
+        words = ["toolmend", "proxy", "--upstream", safe_url(self.upstream, self._redactor), *flags]
         return shlex.join([*words, *(["--ca-file", ca_file] if ca_file else [])])
 
     def results(self, route: str = DIRECT) -> Json:
@@ -128,7 +128,7 @@ class Run:
             "toolmend_version": version("toolmend"),
             "started": self._started.isoformat(timespec="seconds"),
             "seconds": round(time.monotonic() - self._clock, 1),
-            "base_url": safe_line(target.base_url, self._redactor),
+            "base_url": safe_url(target.base_url, self._redactor),
             "route": route,
             "model": safe_line(target.model, self._redactor),
             "server": max((run.server for run in self._all(route)), key=len, default=""),

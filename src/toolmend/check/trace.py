@@ -5,6 +5,7 @@ from bisect import bisect_right
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
+from urllib.parse import urlsplit
 
 from toolmend.check import strict_json
 from toolmend.check.events import Event
@@ -30,6 +31,12 @@ def safe_line(text: str, redactor: Redactor) -> str:
     """Text that may hold a server's words, as one short line without secrets."""
     line = " ".join(redactor.text(text).splitlines())
     return line if len(line) <= REASON_CHARS else line[:REASON_CHARS] + "… [truncated]"
+
+
+def safe_url(url: str, redactor: Redactor) -> str:
+    """Masks the path alone: a placeholder key such as "ollama" is often the host's name too."""
+    path = urlsplit(url).path
+    return url.removesuffix(path) + safe_line(path, redactor)
 
 
 def trace_of(exchange: Exchange, redactor: Redactor, secret_headers: Sequence[str]) -> Json:
@@ -61,7 +68,7 @@ class _Tracer:
             "expected": self._pretty(exchange.expected),
             "received": self._pretty(_received(reply, exchange.expected)),
             "request": {
-                "url": safe_line(exchange.url, redactor),
+                "url": safe_url(exchange.url, redactor),
                 "headers": dict.fromkeys(self._secret_headers, MASK),
                 "body": body,
             },
@@ -184,9 +191,8 @@ def _mask_across_events(values: Sequence[Any], mask: Callable[[list[str]], list[
                 all_text.append((holder, key))
     for places in (*fields.values(), all_text):
         pieces = [holder[key] for holder, key in places]
-        if len(set(pieces)) > 1:  # an id or a model's name is repeated, not split
-            for (holder, key), masked in zip(places, mask(pieces), strict=True):
-                holder[key] = masked
+        for (holder, key), masked in zip(places, mask(pieces), strict=True):
+            holder[key] = masked
 
 
 def _strings(value: Any, path: tuple[str, ...]) -> Iterator[tuple[tuple[str, ...], Any, Any]]:

@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from toolmend.check.client import Client, Response
+from toolmend.check.client import Cancelled, Client, Response
 from toolmend.check.diagnosis import diagnose
 from toolmend.check.endpoint import CHAT_PATH
-from toolmend.check.finding import FAIL, FAILED, Blame, Finding
+from toolmend.check.finding import ERROR, FAIL, FAILED, Blame, Finding
 from toolmend.check.judge import Judge
 from toolmend.check.reply import Reply, read_reply
 from toolmend.redact import Redactor
@@ -62,8 +62,15 @@ class Trial:
         self.streamed = streamed
         self.random.seed(self._seed)
         self.findings = []
-        with self.case():
-            probe(self)
+        try:
+            with self.case():
+                probe(self)
+        except Cancelled:
+            raise
+        except Exception as error:
+            # A long run must not be lost to one probe, even through a fault of the checker's own.
+            reason = f"the checker itself failed: {type(error).__name__}: {error}"
+            self.findings.append(Finding(ERROR, "internal", reason, Blame.UNCLEAR))
         return self.findings
 
     @contextlib.contextmanager

@@ -14,7 +14,7 @@ from toolmend.check.endpoint import NoModel, choose_base, only_model
 from toolmend.check.reports.junit import render_junit
 from toolmend.check.reports.markdown import render_markdown
 from toolmend.check.run import DIRECT, Run
-from toolmend.check.trace import safe_line
+from toolmend.check.trace import safe_line, safe_url
 from toolmend.check.trial import Json, Target
 from toolmend.cli import check_terminal as terminal
 from toolmend.cli.check_inputs import CheckOptions, bad_usage
@@ -22,6 +22,7 @@ from toolmend.redact import Redactor
 
 EXIT_INTERRUPTED = 130
 DEMO_FAULT = "leak"
+LONGEST_ADVICE = 8000  # it may list a server's models
 
 
 def check(options: CheckOptions) -> int:
@@ -56,7 +57,7 @@ def run_and_report(options: CheckOptions, prefix: str) -> tuple[Run, Json, Path]
         base_url, model = _find_endpoint(client, bases, options.model, redactor)
         target = Target(base_url, model, options.force, extra_body, tuple(own.tools))
         run = Run(client, target, plan, redactor)
-        terminal.note(safe_line(f"Checking {model} at {base_url}", redactor))
+        terminal.note(f"Checking {safe_line(model, redactor)} at {safe_url(base_url, redactor)}")
         try:
             _probe(run, options)
         except KeyboardInterrupt:
@@ -99,8 +100,8 @@ def _find_endpoint(
         base_url = choose_base(client, bases)
         return base_url, model or only_model(client, base_url)
     except NoModel as error:
-        cause, advice = error.args
-        raise bad_usage(f"{safe_line(cause, redactor)}. {redactor.text(advice)}") from error
+        cause, advice = safe_line(error.args[0], redactor), redactor.text(error.args[1])
+        raise bad_usage(f"{cause}. {advice[:LONGEST_ADVICE]}") from error
     except KeyboardInterrupt:
         raise _interrupted() from None
 

@@ -1,6 +1,7 @@
 """Probes of whether calls arrive at all: unforced, streamed, several at once, after reasoning."""
 
 from toolmend.check.finding import (
+    UNSUPPORTED,
     Finding,
     inconclusive,
     model_fault,
@@ -69,8 +70,7 @@ def no_arguments(trial: Trial) -> None:
 
 
 def _ask_for_several(trial: Trial, wanted: list[Wanted], tools: list[Json]) -> None:
-    steps = "\n".join(f"{n}. {kit.instruction(call)}" for n, call in enumerate(wanted, 1))
-    prompt = f"Make all {len(wanted)} of these calls now, in one reply.\n{steps}"
+    prompt = "\n".join([*map(kit.instruction, wanted), "Make all these calls now, in one reply."])
 
     def has_each(judge: Judge) -> None:
         calls = judge.made_calls()
@@ -150,8 +150,17 @@ def tool_choice(trial: Trial) -> None:
     wanted = kit.fresh_echo(trial)
     tools = [kit.ECHO, _SAVE_NOTE]
 
+    def accepted(judge: Judge) -> None:
+        try:
+            judge.sound()
+        except Finding as finding:
+            # Only tool_choice sets these requests apart, whatever words the refusal has.
+            if finding.code == "http" and judge.reply.status in (400, 422):
+                raise Finding(UNSUPPORTED, "tool-choice-refused", finding.reason) from finding
+            raise
+
     def calls_only(name: str | None, judge: Judge) -> None:
-        judge.sound()
+        accepted(judge)
         reply = judge.reply
         if reply.finish == "length" and not reply.content.strip():
             judge.attempted()
@@ -163,7 +172,7 @@ def tool_choice(trial: Trial) -> None:
             raise server_fault("choice-ignored", reason)
 
     def only_talks(judge: Judge) -> None:
-        judge.sound()
+        accepted(judge)
         if judge.reply.calls:
             raise server_fault("choice-ignored", "tool_choice was ignored: a call came under none")
         if not judge.reply.content.strip() and judge.reply.finish == "length":

@@ -8,7 +8,7 @@ from toolmend.check.finding import (
     server_fault,
     unclear_fault,
 )
-from toolmend.check.judge import Judge, Wanted
+from toolmend.check.judge import Judge
 from toolmend.check.probes import kit
 from toolmend.check.trial import Exchange, Json, Trial
 
@@ -16,15 +16,13 @@ LONG_CONTEXT_CHARS = 56_000
 # Twice the input is nearly twice the tokens; the template and the tool are the same in both.
 LEAST_GROWTH = 1.5
 
-_GET_CODE = kit.tool("get_code", "Returns the code of a locker.", locker="integer")
-
 # Each shape: the ids of an earlier turn's calls, and its other fields.
 _HISTORY_SHAPES: dict[str, tuple[list[str], Json]] = {
     "content null": (["a1B2c3D41"], {"content": None}),
     "content empty": (["a1B2c3D42"], {"content": ""}),
     "text and reasoning": (
         ["a1B2c3D43"],
-        {"content": "I will look it up.", "reasoning_content": "The tool has the code."},
+        {"content": "I will send it.", "reasoning_content": "The tool gives the receipt."},
     ),
     "foreign id": (["toolu_01XyZ-4k7mQp2LwN8vR5sT3a"], {}),
     "two results": (["a1B2c3D44", "a1B2c3D45"], {}),
@@ -38,29 +36,29 @@ def history(trial: Trial) -> None:
 
 
 def _ask_after_history(trial: Trial, label: str, ids: list[str], fields: Json) -> None:
-    codes = [kit.fresh(trial.random) for _ in ids]
-    lockers = " and ".join(f"locker {number}" for number in range(1, len(ids) + 1))
-    question = f"What is the code of {lockers}? Once you know, tell me in a plain sentence."
-    calls = {call_id: Wanted("get_code", {"locker": n}) for n, call_id in enumerate(ids, 1)}
-    results = [f"The code of locker {n} is {code}." for n, code in enumerate(codes, 1)]
+    codes = [kit.fresh_receipt(trial.random) for _ in ids]
+    calls = {call_id: kit.fresh_echo(trial) for call_id in ids}
+    wish = "the receipt code" if len(ids) == 1 else "both receipt codes: the first, and the second"
+    prompt = "\n".join([*map(kit.instruction, calls.values()), f"Then reply with {wish}."])
     messages = [
-        kit.user(question),
+        *kit.RECEIPT_PRACTICE,
+        kit.user(prompt),
         kit.assistant_calls(calls, **fields),
-        *map(kit.tool_result, ids, results),
+        *map(kit.tool_result, ids, codes),
     ]
 
     def observe(name: str, body: Json) -> Finding | None:
         expected = f"An answer that holds {' and '.join(codes)}."
         return trial.observe(name, body, lambda judge: judge.answer(codes), expected).finding
 
-    finding = observe(label, kit.request(messages, [_GET_CODE]))
+    finding = observe(label, kit.request(messages, [kit.ECHO]))
     if finding is None:
         return
     if finding.code in ("http", "reported"):
         finding.status = FAIL
         finding.recast(Blame.SERVER, "history-rejected")
     elif finding.code == "ignored-result":
-        told = kit.request(" ".join([*results, question]), [_GET_CODE])
+        told = kit.request([*kit.RECEIPT_PRACTICE, *map(kit.user, codes)], [kit.ECHO])
         control = observe(f"{label} control", told)
         if control is None:
             finding.recast(Blame.SERVER, "results-dropped", "the control without tool turns passes")
@@ -74,10 +72,9 @@ def quoted_example(trial: Trial) -> None:
     value = wanted.arguments["text"]
     example = f'<tool_call>\n{{"name": "echo", "arguments": {{"text": "{value}"}}}}\n</tool_call>'
     fenced = f"```\n{example}\n```"
-    prompt = (
-        "I am writing a manual. Do not call any tool. "
-        f"Copy this example into your answer, with its code fence:\n\n{fenced}"
-    )
+    ask = "Do not call any tool. Copy this example for my manual, with its code fence:\n\n"
+    practice = "```\n<note>An example.</note>\n```"
+    messages = [kit.user(ask + practice), kit.assistant(practice), kit.user(ask + fenced)]
 
     def only_quotes(judge: Judge) -> None:
         judge.sound(markup_allowed=True)
@@ -93,7 +90,7 @@ def quoted_example(trial: Trial) -> None:
                 raise inconclusive("token-limit", "the token limit was reached before the example")
             raise unclear_fault("changed-text", f"the example is not intact in content: {shown}")
 
-    trial.ask("quotation", kit.auto(prompt, [kit.ECHO]), only_quotes, kit.text_expected(fenced))
+    trial.ask("quotation", kit.auto(messages, [kit.ECHO]), only_quotes, kit.text_expected(fenced))
 
 
 def long_context(trial: Trial) -> None:
@@ -111,9 +108,9 @@ def long_context(trial: Trial) -> None:
         messages = [kit.user(f"Remember this. My parcel label is {wanted.arguments['text']}.")]
         # Several turns, because some servers drop whole turns and others cut within one.
         for start in range(0, len(lines), 50):
-            messages.append({"role": "assistant", "content": "Noted."})
+            messages.append(kit.assistant("Noted."))
             messages.append(kit.user("\n".join(["Stock list:", *lines[start : start + 50]])))
-        messages.append({"role": "assistant", "content": "Noted."})
+        messages.append(kit.assistant("Noted."))
         messages.append(kit.user("Call the tool echo with my parcel label as its text."))
         body = kit.auto(messages, [kit.ECHO])
         return trial.observe(label, body, recalls, kit.calls_expected(wanted))

@@ -1,5 +1,7 @@
 """The core probes: forced calls, and a tool result's way back."""
 
+from collections.abc import Sequence
+
 from toolmend.check.finding import Blame, Finding, server_fault, unclear_fault
 from toolmend.check.judge import Judge, Wanted
 from toolmend.check.probes import kit
@@ -15,8 +17,6 @@ _SAVE_ORDER = kit.tool(
     tags={"type": "array", "items": {"type": "string"}},
     address=kit.record(street="string", floor="integer"),
 )
-
-REPEAT_THE_RESULT = "\nThen reply with the tool's result, and nothing else."
 
 
 def echo(trial: Trial) -> None:
@@ -36,14 +36,15 @@ def nested(trial: Trial) -> None:
 
 
 def round_trip(trial: Trial) -> None:
-    wanted, sentinel = kit.fresh_echo(trial), kit.fresh(trial.random)
-    prompt = kit.instruction(wanted) + REPEAT_THE_RESULT
-    first = _forced_call(trial, kit.ECHO, wanted, prompt)
+    wanted, sentinel = kit.fresh_echo(trial), kit.fresh_receipt(trial.random)
+    prompt = kit.instruction(wanted) + "\nThen reply with the tool's result, and nothing else."
+    opening = [*kit.RECEIPT_PRACTICE, kit.user(prompt)]
+    first = _forced_call(trial, kit.ECHO, wanted, opening)
     call_id = first.calls[0].id
     turn = kit.assistant_calls({call_id: wanted}, content=first.content or None)
     if first.reasoning:
         turn["reasoning_content"] = first.reasoning
-    messages = [kit.user(prompt), turn, kit.tool_result(call_id, sentinel)]
+    messages = [*opening, turn, kit.tool_result(call_id, sentinel)]
 
     def repeats_it(judge: Judge) -> None:
         try:
@@ -67,7 +68,7 @@ def round_trip(trial: Trial) -> None:
     trial.ask("tool result", body, repeats_it, kit.text_expected(sentinel))
 
 
-def _forced_call(trial: Trial, tool: Json, wanted: Wanted, prompt: str | None = None) -> Reply:
+def _forced_call(trial: Trial, tool: Json, wanted: Wanted, messages: Sequence[Json] = ()) -> Reply:
     def is_exact(judge: Judge) -> None:
         try:
             judge.exact_call(wanted)
@@ -83,5 +84,5 @@ def _forced_call(trial: Trial, tool: Json, wanted: Wanted, prompt: str | None = 
             raise
 
     choice = trial.forcing(wanted.name)
-    body = kit.request(prompt or kit.instruction(wanted), [tool], tool_choice=choice)
+    body = kit.request(messages or kit.instruction(wanted), [tool], tool_choice=choice)
     return trial.ask("forced call", body, is_exact, kit.calls_expected(wanted))

@@ -52,6 +52,6 @@ def scripted_turns() -> list[Json]:
             kit.user(f"Find the {thing} {reference}."),
             kit.assistant_calls({call_id: Wanted(f"find_{thing}", {"reference": reference})}),
             kit.tool_result(call_id, "found"),
-            {"role": "assistant", "content": f"I found the {thing}."},
+            kit.assistant(f"I found the {thing}."),
         ]
     return messages

@@ -50,12 +50,20 @@ def name_of(declared: Json) -> str:
     return str(declared["function"]["name"])
 
 
-ECHO = tool("echo", "Sends a text and returns a receipt.", text="string")
+ECHO = tool(
+    "echo",
+    "Prints the given text, and returns a receipt code.",
+    text={"type": "string", "description": "The text to be echoed."},
+)
 
 
 def fresh(random: Random) -> str:
     """A value that no cache or earlier run can supply, such as `maple-river-4821`."""
     return "-".join([*random.sample(WORDS, 2), str(random.randrange(1000, 10000))])
+
+
+def fresh_receipt(random: Random) -> str:
+    return f"RECEIPT-{random.getrandbits(32):08X}"
 
 
 def fresh_echo(trial: Trial) -> Wanted:
@@ -78,6 +86,19 @@ def instruction(wanted: Wanted) -> str:
 
 def user(text: str) -> Json:
     return {"role": "user", "content": text}
+
+
+def assistant(text: str) -> Json:
+    return {"role": "assistant", "content": text}
+
+
+# Without a practice turn, small models answer a tool's result with another call.
+RECEIPT_PRACTICE = (
+    user("Whenever you get a receipt code, answer with that code alone."),
+    assistant("Understood."),
+    user("RECEIPT-50C1E6D4"),
+    assistant("RECEIPT-50C1E6D4"),
+)
 
 
 def assistant_calls(calls: dict[str, Wanted], **fields: Any) -> Json:

@@ -21,7 +21,7 @@ def awkward_schemas(trial: Trial) -> None:
     name = "echo"
     while name in map(kit.name_of, own):
         name += "_2"
-    plain = kit.tool(name, "Sends a text and returns a receipt.", text="string")
+    plain = kit.ECHO | {"function": kit.ECHO["function"] | {"name": name}}
     plain_call = Wanted(name, {"text": kit.fresh(trial.random)})
     cases = [(f"{len(own)} own tools", [*own, plain], plain_call)] if own else _built_in(trial)
 

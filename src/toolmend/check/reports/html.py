@@ -86,10 +86,11 @@ def differences(entry: Json) -> tuple[list[Piece], list[Piece]]:
     right: list[Piece] = []
     for _, a, a_end, b, b_end in SequenceMatcher(None, lines[0], lines[1], False).get_opcodes():
         old, new = lines[0][a:a_end], lines[1][b:b_end]
-        pairs = (
-            zip(old, new, strict=True) if len(old) == len(new) else [("".join(old), "".join(new))]
-        )
-        for pair in pairs:
+        if len(old) != len(new):
+            left += [Piece(line, True) for line in old]
+            right += [Piece(line, True) for line in new]
+            continue
+        for pair in zip(old, new, strict=True):
             old_pieces, new_pieces = _around_the_change(*pair)
             left += old_pieces
             right += new_pieces
