@@ -89,7 +89,9 @@ def test_an_error_or_an_unreadable_event_ends_repair(wire, intruder):
             assert through_stream(reads, wire) == b"".join(events)
 
 
-@pytest.mark.parametrize("harmless", [b": ping\n\n", b"event: ping\ndata: {\n\n", b"data: keep-alive\n\n"])
+@pytest.mark.parametrize(
+    "harmless", [b": ping\n\n", b"event: ping\ndata: {\n\n", b"data: keep-alive\n\n"]
+)
 def test_pings_keep_their_bytes_and_do_not_end_repair(wire, harmless):
     events = wire.stream(cut(LEAK, 5))
     events.insert(before_the_end(events), harmless)

@@ -3,6 +3,7 @@
 import http.client
 import json
 import logging
+import random
 import threading
 import time
 
@@ -24,6 +25,7 @@ from tests.support.upstream import (
 )
 from tests.support.wire import WIRES, Chat, Messages, data_of, encode
 from toolmend import Options
+from toolmend.proxy.relay import Relay
 from toolmend.repair.scanner import Scanner
 
 every_wire = pytest.mark.parametrize("wire", WIRES)
@@ -85,6 +87,27 @@ def test_keep_alives_cover_a_hold(upstream, proxy, wire):
     assert (metrics["held_seconds_count"], metrics["open_streams"]) == (1, 0)
 
 
+@pytest.mark.parametrize("version", ["1.1", "1.0"])
+def test_events_keep_their_order_when_some_skip_the_buffer(upstream, proxy, monkeypatch, version):
+    rng, skipped, offer = random.Random(1), [], Relay._pass_at_once
+    monkeypatch.setattr(Relay, "_pass_at_once", lambda *a: skipped.append(offer(*a)) or skipped[-1])
+    events = Chat.stream([f" {n}" if rng.random() < 0.9 else " <" for n in range(6000)])
+
+    def bursts(exchange):
+        exchange.begin()
+        for burst in [*cut(events[:300], 0), events[300:]]:
+            time.sleep(0.002)
+            exchange.send(b"".join(b"%x\r\n%b\r\n" % (len(event), event) for event in burst))
+        exchange.events(b"")
+
+    upstream.scripts = [bursts]
+    with raw(proxy(), request_bytes(version=version)) as (sock, _):
+        reply = http.client.HTTPResponse(sock)
+        reply.begin()
+        assert reply.read() == b"".join(events)
+    assert any(skipped) == (version == "1.1")
+
+
 def test_no_keep_alive_when_nothing_is_held_and_no_limit_on_a_slow_reply(upstream, proxy):
     events = Chat.stream(["Word "] * 12)
 
@@ -110,13 +133,15 @@ def test_a_client_that_leaves_cancels_the_upstream_request(upstream, proxy, path
     assert upstream.closed.wait(PATIENCE)
 
 
-@pytest.mark.parametrize("path", [Chat.path, "/other"])
-def test_a_slow_client_slows_the_upstream(upstream, proxy, path):
-    event, written = Chat.chunk({"content": "x" * 60_000}), []
+@pytest.mark.parametrize(
+    ("path", "size"), [(Chat.path, 60_000), (Chat.path, 3000), ("/other", 60_000)]
+)
+def test_a_slow_client_slows_the_upstream(upstream, proxy, path, size):
+    event, written = Chat.chunk({"content": "x" * size}), []
 
     def flood(exchange):
         exchange.begin()
-        for _ in range(3000):
+        for _ in range(180_000_000 // size):
             exchange.events(event)
             written.append(len(event))
 

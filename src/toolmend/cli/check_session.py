@@ -87,7 +87,9 @@ def _probe(run: Run, options: CheckOptions) -> None:
 
         needed = proxy_options(run.cure() or [])
         with (
-            running_proxy(run.upstream, options=needed, ca_file=options.ca_file) as root,
+            running_proxy(
+                run.upstream, options=needed, ca_file=options.ca_file, timeout=2 * options.timeout
+            ) as root,
             terminal.progress("with proxy", run.plan) as progress,
         ):
             run.probe_through(root, progress)

@@ -20,11 +20,11 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 # Work on more bytes than this goes to a thread, where it cannot stall the other streams.
-HEAVY = 24 * 1024
+_HEAVY = 24 * 1024
 
 
 async def compute(weight: int, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-    if weight < HEAVY:
+    if weight < _HEAVY:
         return work(*args, **kwargs)
     return await asyncio.to_thread(work, *args, **kwargs)
 

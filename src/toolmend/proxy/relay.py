@@ -4,20 +4,22 @@ Each loop reads, then writes, with no queue between: a slow client slows the ups
 """
 
 import asyncio
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from functools import partial
 from time import monotonic
 
 import aiohttp
 from aiohttp import web
+from aiohttp.base_protocol import BaseProtocol
 
 from toolmend.apis.chat_stream import ChatStream
 from toolmend.apis.stream import ReplyStream
 from toolmend.proxy.headers import for_client
-from toolmend.proxy.job import HEAVY, Job, compute
+from toolmend.proxy.job import Job, compute
 from toolmend.proxy.replies import Reply, WholeReply, break_connection
 from toolmend.proxy.reporter import Reporter
 from toolmend.proxy.settings import Settings
+from toolmend.proxy.tap import tapped
 from toolmend.proxy.upstream import UPSTREAM_ERRORS, describe, ends_only_by_close, salvage
 from toolmend.proxy.watchdog import Watchdog
 from toolmend.repair.verdict import Ending
@@ -51,6 +53,7 @@ class Relay:
         self._written_at = 0.0
         self._held_since = self._held_for = 0.0
         self._recovering = False
+        self._pumped = 0  # of the bytes that the reader has buffered
         self._keep_alive_write: asyncio.Task[None] | None = None
 
     async def run(self, job: Job | None) -> web.StreamResponse:
@@ -158,8 +161,11 @@ class Relay:
         stream = job.open_stream()
         reply = await self._open(same_length=False)
         self._watchdog.on_round = partial(self._keep_alive, stream, reply)
-        # As a task of its own, each event resumes one coroutine rather than a chain of seven.
-        await asyncio.create_task(self._pump(job, stream, reply))
+        take = partial(self._pass_at_once, stream, self._request.protocol)
+        is_chunked = self._request.version == aiohttp.HttpVersion11
+        with tapped(self._source.content, take) if is_chunked else nullcontext():
+            # As a task of its own, an event resumes two coroutines rather than a chain of seven.
+            await asyncio.create_task(self._pump(job, stream, reply))
         await self._send(
             job, stream, reply, await compute(stream.weight, stream.close, self._ending())
         )
@@ -169,30 +175,22 @@ class Relay:
             self._reporter.metrics.held.observe(self._held_for)
         return self._finish(reply)
 
+    def _pass_at_once(self, stream: ReplyStream, client: BaseProtocol, data: bytes) -> bool:
+        """Send an ordinary event straight on, if everything before it has been dealt with."""
+        transport = client.transport
+        if transport is None or transport.is_closing() or client.writing_paused:
+            return False
+        if self._pumped != self._source.content.total_bytes or not stream.passes_at_once(data):
+            return False
+        transport.write(b"%x\r\n%b\r\n" % (len(data), data))
+        self._watchdog.waiting_since = self._written_at = monotonic()
+        return True
+
     async def _pump(self, job: Job, stream: ReplyStream, reply: Reply) -> None:
-        """The hot loop, with `_read` written out in it."""
-        watchdog, read = self._watchdog, self._source.content.readany
-        write = self._request.writer.write
-        watchdog.waiting_since = monotonic()
-        while not self._failure:
-            try:
-                chunk = await read()
-            except _READ_ERRORS as error:
-                chunk = self._on_read_error(error)
-            watchdog.waiting_since = None
-            if stream.passes_at_once(chunk):
-                await write(chunk)
-                watchdog.waiting_since = self._written_at = monotonic()
-                continue
-            if not chunk:
-                return
-            light = len(chunk) + stream.weight < HEAVY
-            out = stream.feed(chunk) if light else await asyncio.to_thread(stream.feed, chunk)
+        while not (stream.paused and stream.saw_done) and (chunk := await self._read()):
+            out = await compute(len(chunk) + stream.weight, stream.feed, chunk)
             await self._send(job, stream, reply, out)
-            if stream.paused and stream.saw_done:
-                return
-            watchdog.waiting_since = monotonic()
-        watchdog.waiting_since = None
+            self._pumped += len(chunk)
 
     async def _send(self, job: Job, stream: ReplyStream, reply: Reply, out: bytes) -> None:
         while True:

@@ -24,6 +24,7 @@ from toolmend.repair.formats.markers import markers
 _BACKLOG = 2048
 _LAST_CALL = 0.1  # for a request on a connection that was accepted just before the signal
 _LARGE_BLOCK = 2 * 1024 * 1024
+_ALLOCATIONS_PER_COLLECTION = 20_000
 _POLL = 0.02
 _LINGER = 5  # how long the rest of a refused request is read, so that the refusal gets through
 _SWITCH_INTERVAL = 0.0005  # how long a repair thread may keep the event loop waiting, each time
@@ -131,6 +132,7 @@ async def _serve_until_signal(settings: Settings, on_ready: Callable[[int], None
             asyncio.get_running_loop().add_signal_handler(number, on_signal)
     async with serving(settings) as port:
         gc.freeze()  # what start-up made lives for good, so collections need not visit it
+        gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
         on_ready(port)
         await stop.wait()
         log("stopping", deadline_seconds=settings.shutdown_timeout)
