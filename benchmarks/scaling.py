@@ -40,7 +40,7 @@ WORKLOADS: dict[str, Callable[[int], Work]] = {
     "calls": lambda n: whole(LEAK * 300 * n),
     "nothing but <": lambda n: whole("<" * 200_000 * n),
     "unclosed openers": lambda n: whole("<tool_call>" * 1000 * n),
-    "tools": lambda n: whole(LEAK, 1000 * n),  # both sizes are too large to be cached
+    "tools": lambda n: whole(LEAK, 1000 * n),  # both sizes are too large for the cache
     "deltas of prose": lambda n: streamed(PROSE * 40 * n),
     "deltas of one argument": lambda n: streamed(with_argument(PROSE * 40 * n)),
 }

@@ -98,27 +98,6 @@ def _checked(line: str) -> Object:
     return case
 
 
-def read_tool_file(text: str) -> list[Object]:
-    """Tools in Chat Completions' form, from any API's list, an MCP listing or a saved request."""
-    try:
-        found = json.loads(text)
-    except json.JSONDecodeError as error:
-        raise BadCase(f"line {error.lineno}: not JSON ({error.msg})") from None
-    except (ValueError, RecursionError):
-        raise BadCase("the JSON is too large or too deeply nested") from None
-    if isinstance(found, dict):
-        found = as_object(found.get("result", found)).get("tools", [found])
-    tools = []
-    for tool in objects_in(found):
-        given = as_object(tool.get("function")) or tool
-        schemas = (given.get(key) for key in ("parameters", "input_schema", "inputSchema"))
-        if name := as_text(given.get("name")):
-            tools.append(chat_tool(name, next(filter(None, schemas), {})))
-    if not tools:
-        raise BadCase('no tools found: give a list of tools, or a request with "tools"')
-    return tools
-
-
 def chat_tool(name: str, schema: object) -> Object:
     return {"type": "function", "function": {"name": name, "parameters": schema}}
 

@@ -115,6 +115,9 @@ def test_odd_requests():
             read_request(body)
     odd = {"tools": [5, {"function": 5}, {"function": {"name": 5}}], "tool_choice": [], "n": "2"}
     assert not read_request(encode(odd)).tools.names
+    assert not read_request(b'{"tools": {"a": 1}}').tools.names
+    halved = {"function": {"name": "tide", "description": "\ud83d", "parameters": {"a": 1}}}
+    assert dict(read_request(encode({"tools": [halved]})).tools.parameters) == {"tide": {"a": 1}}
     history = read_request(b'{"messages": [{"role": "tool", "content": "a\xff"}]}').history()
     assert history.results == ["a\ufffd"]
     for number in range(40):  # more than the cache holds, and of equal lengths

@@ -101,8 +101,8 @@ def test_text_that_is_json_is_still_text(replay):
     [
         (["missing"], "cannot read missing"),
         (["leak"], "--tools"),
-        (["leak", "--tools", "leak"], "line 1: not JSON"),
-        (["leak", "--tools", "none"], "no tools"),
+        (["leak", "--tools", "leak"], "line 1, column 1"),
+        (["leak", "--tools", "none"], "no function tools"),
         (["latin"], "line 2: not UTF-8"),
         (["empty"], "empty"),
         (["."], "no .jsonl"),

@@ -1,13 +1,21 @@
 """Read the few fields of a request that repair depends on, and skip the rest."""
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
 import msgspec
 
-from toolmend.apis.jsonio import Object, Unreadable, as_text, lenient_loads, loads, objects_in
+from toolmend.apis.jsonio import (
+    Object,
+    Unreadable,
+    as_object,
+    as_text,
+    lenient_loads,
+    loads,
+    objects_in,
+)
 from toolmend.repair.request import History, Request, Toolset
 
 # A tool's name and its JSON Schema. The schema is None for a tool that takes no JSON.
@@ -35,6 +43,7 @@ class Fields(msgspec.Struct, gc=False):
 
 
 _DECODER = msgspec.json.Decoder(Fields)
+_split_list = msgspec.json.Decoder(list[msgspec.Raw] | None).decode
 # An agent sends the same tools with every request. Keyed by length, as comparing beats hashing.
 _toolsets: dict[tuple[int, ToolReader], tuple[msgspec.Raw, Toolset]] = {}
 
@@ -59,12 +68,15 @@ def read_tools(raw: msgspec.Raw, read_tool: ToolReader) -> Toolset:
     if known and known[0] == raw:
         return known[1]
     raw = raw.copy()  # or it would keep the whole request alive
-    declared = _declarations(raw, read_tool)
-    toolset = Toolset(
-        (name for name, schema in declared.items() if schema is not None),
-        partial(_declarations, raw, read_tool),
-        (name for name, schema in declared.items() if schema is None),
-    )
+    schemas, off_limits = _Schemas(read_tool), []
+    for entry in _entries(raw):
+        name, schema = read_tool(as_object(loads(entry)))
+        if name and isinstance(name, str):
+            if schema is None:
+                off_limits.append(name)
+            else:
+                schemas.entries[name] = entry
+    toolset = Toolset(schemas, off_limits)
     if len(_toolsets) >= _MOST_TOOLSETS:
         _toolsets.clear()
     if len(raw) <= _LARGEST_TOOLSET:
@@ -72,9 +84,31 @@ def read_tools(raw: msgspec.Raw, read_tool: ToolReader) -> Toolset:
     return toolset
 
 
-def _declarations(raw: msgspec.Raw, read_tool: ToolReader) -> dict[str, object]:
-    pairs = map(read_tool, objects_in(loads(raw)))
-    return {name: schema for name, schema in pairs if name and isinstance(name, str)}
+def _entries(raw: msgspec.Raw) -> list[msgspec.Raw]:
+    try:
+        return _split_list(raw) or []
+    except (ValueError, RecursionError, msgspec.DecodeError):
+        return [msgspec.Raw(json.dumps(tool).encode()) for tool in objects_in(loads(raw))]
+
+
+class _Schemas(Mapping[str, object]):
+    """Keeps a tool as bytes until it is called, as a decoded schema is ten times the size."""
+
+    def __init__(self, read_tool: ToolReader) -> None:
+        self.entries: dict[str, msgspec.Raw] = {}
+        self._read_tool = read_tool
+        self._decoded: dict[str, object] = {}
+
+    def __getitem__(self, name: str) -> object:
+        if name not in self._decoded:
+            self._decoded[name] = self._read_tool(loads(self.entries[name]))[1]
+        return self._decoded[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.entries)
+
+    def __len__(self) -> int:
+        return len(self.entries)
 
 
 def lazy_history(

@@ -79,11 +79,11 @@ def _read(name: str) -> str:
 
 
 def _read_tools(name: str) -> list[dict[str, Any]]:
-    from toolmend.cases import BadCase, read_tool_file
+    from toolmend.check.toolfile import read_tools
 
     try:
-        return read_tool_file(_read(name))
-    except BadCase as error:
+        return read_tools(_read(name).encode()).tools
+    except ValueError as error:
         raise BadUsage(_printable(f"{name}: {error}")) from error
 
 

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from toolmend.repair.options import Options
@@ -19,23 +19,13 @@ def _folded(name: str) -> str:
 
 
 class Toolset:
-    """The tools that a repair may target. Schemas are loaded only if a call shows up."""
+    """The tools that a repair may target."""
 
-    def __init__(
-        self,
-        names: Iterable[str] = (),
-        load: Callable[[], Mapping[str, object]] = dict,
-        off_limits: Iterable[str] = (),
-    ) -> None:
-        self.names = frozenset(names)
+    def __init__(self, parameters: Mapping[str, object], off_limits: Iterable[str] = ()) -> None:
+        self.parameters = parameters  # each tool's JSON Schema, as the client sent it
+        self.names = frozenset(parameters)
         self.off_limits = frozenset(off_limits)  # built-in and custom tools, which take no JSON
         self.initials = frozenset(name[:1] for name in self.names)
-        self._load = load
-
-    @cached_property
-    def parameters(self) -> Mapping[str, object]:
-        """Each tool's JSON Schema, as the client sent it."""
-        return self._load()
 
     def schema(self, name: str) -> Schema:
         return Schema(self.parameters.get(name))
@@ -78,7 +68,7 @@ class History:
 
 @dataclass(slots=True, kw_only=True)
 class Request:
-    tools: Toolset = field(default_factory=Toolset)
+    tools: Toolset
     forbids_calls: bool = False
     forces_call: bool = False
     named_choice: bool = False
