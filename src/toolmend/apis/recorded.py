@@ -7,6 +7,7 @@ from toolmend.repair.options import Options
 from toolmend.repair.verdict import Ending, Verdict
 
 DEFAULT_OPTIONS = Options()
+_READ = 64 * 1024  # as a socket would deliver it, so that its events are never all in memory
 
 
 def drained(stream: ReplyStream, first: bytes) -> bytes:
@@ -34,7 +35,9 @@ def repair_recorded(
     options = facts.narrow(options)
     if streamed:
         stream = api.stream(facts, options)
-        reply = drained(stream, stream.feed(reply)) + drained(stream, stream.close(ending))
+        reads = (reply[start : start + _READ] for start in range(0, len(reply), _READ))
+        out = [drained(stream, stream.feed(read)) for read in reads]
+        reply = b"".join([*out, drained(stream, stream.close(ending))])
         if stream.faults:
             raise stream.faults[0]
         findings = stream.findings

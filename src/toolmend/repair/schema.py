@@ -27,9 +27,6 @@ class Schema:
         self._nodes = [node for node in ([root] if nodes is None else nodes) if node]
         self._children: dict[str | int, Schema] = {}
 
-    def __bool__(self) -> bool:
-        return bool(self._nodes)
-
     @cached_property
     def types(self) -> frozenset[str]:
         """The types that are allowed, or none if the schema names none."""
