@@ -34,7 +34,7 @@ wheel: $(VENV)/.dev
 	venv/bin/toolmend demo
 
 bench: $(VENV)/.base
-	$(BIN)/python -m benchmarks.proxy
+	$(BIN)/python -m benchmarks.proxy 'bare=$(BIN)/python -m benchmarks.bare {port} {upstream}'
 	$(BIN)/python -m benchmarks.scaling
 	$(BIN)/python -m benchmarks.stalls
 
