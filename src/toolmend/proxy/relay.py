@@ -25,7 +25,6 @@ from toolmend.proxy.watchdog import Watchdog
 from toolmend.repair.verdict import Ending
 
 EVENT_STREAM = "text/event-stream"
-_READ_ERRORS = (*UPSTREAM_ERRORS, asyncio.CancelledError)  # the watchdog cancels
 
 
 class UpstreamFailed(Exception):
@@ -79,19 +78,16 @@ class Relay:
         watchdog.waiting_since = monotonic()
         try:
             return await self._source.content.readany()
-        except _READ_ERRORS as error:
-            return self._on_read_error(error)
-        finally:
-            watchdog.waiting_since = None
-
-    def _on_read_error(self, error: BaseException) -> bytes:
-        if not isinstance(error, asyncio.CancelledError):
+        except UPSTREAM_ERRORS as error:
             self._failure = describe(error)
             return salvage(self._source)
-        if not self._watchdog.take_expiry():
-            raise error
-        self._failure = silence(self._settings)
-        return b""
+        except asyncio.CancelledError:
+            if not watchdog.take_expiry():
+                raise
+            self._failure = silence(self._settings)
+            return b""
+        finally:
+            watchdog.waiting_since = None
 
     async def _open(self, *, same_length: bool) -> Reply:
         source = self._source

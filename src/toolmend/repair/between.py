@@ -2,7 +2,7 @@
 
 from toolmend.repair.cursor import Cursor, Match, Reading
 from toolmend.repair.formats.markers import Entry, markers
-from toolmend.repair.formats.shape import CLOSES_CALL, CLOSES_SECTION, CLOSING_TAG, Bare
+from toolmend.repair.formats.shape import CLOSES_CALL, CLOSES_SECTION, CLOSING_TAG, Bare, has_opener
 from toolmend.repair.formats.table import END_OF_TURN, FAMILIES, THINK_CLOSERS
 from toolmend.repair.pattern import Pattern, pattern
 from toolmend.repair.run import Run
@@ -27,10 +27,6 @@ def match_start(cursor: Cursor, entries: list[Entry], *, chained: bool) -> Readi
         if match and (chained or entry.shape.bare is not Bare.NEVER or has_opener(match)):
             return entry, match
     return None
-
-
-def has_opener(match: Match) -> bool:
-    return match.groupdict().get("wrapped") is not None
 
 
 def marker_here(cursor: Cursor) -> Reading[str]:

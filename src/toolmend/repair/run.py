@@ -6,7 +6,7 @@ from typing import Any
 from toolmend.repair.cursor import Cursor, Match, Reading
 from toolmend.repair.errors import Incomplete, Malformed
 from toolmend.repair.formats.markers import Entry
-from toolmend.repair.formats.shape import Bare, Draft
+from toolmend.repair.formats.shape import Bare, Draft, has_opener
 from toolmend.repair.ids import new_id, numbered_ids
 from toolmend.repair.options import Options
 from toolmend.repair.request import NAMESPACE, Request
@@ -59,7 +59,7 @@ class Run:
 
     def read_block(self, entry: Entry, start: Match) -> Reading[None]:
         cursor = self.cursor
-        self._begin_block(entry, has_opener=start.groupdict().get("wrapped") is not None)
+        self._begin_block(entry, opened=has_opener(start))
         begins = cursor.offset
         cursor.pos = start.end("body")
         try:
@@ -130,9 +130,9 @@ class Run:
         is_llama = family == "bare-json" and any('"parameters"' in text for text in self._texts)
         return "llama" if is_llama else family
 
-    def _begin_block(self, entry: Entry, *, has_opener: bool) -> None:
+    def _begin_block(self, entry: Entry, *, opened: bool) -> None:
         is_first = self.cursor.offset == self.start
-        if self.unmarked and self.outer_closed and has_opener and not self.shape.opener:
+        if self.unmarked and self.outer_closed and opened and not self.shape.opener:
             self.unmarked = False  # its closer shows that it was a block which lost its opener
         if self.unmarked and (entry != self._first or self.outer_closed):
             self.refuse(Rule.WEAK_EVIDENCE)
@@ -141,8 +141,8 @@ class Run:
         if self.unended and self._drafts and not self._drafts[-1].arguments:
             self.refuse(Rule.MALFORMED)  # a doubled opener is no call of its own
         self.family, self.shape = entry
-        self._inside_wrapper = (self._inside_wrapper or has_opener) and not self.unmarked
-        self.wrapped = self._inside_wrapper and (has_opener or not self.shape.begins_with_name)
+        self._inside_wrapper = (self._inside_wrapper or opened) and not self.unmarked
+        self.wrapped = self._inside_wrapper and (opened or not self.shape.begins_with_name)
         self._is_attempt |= self.wrapped or self.shape.bare is Bare.LINE
         self.is_markup |= self._is_attempt
         self.broken = self.outer_closed = False

@@ -105,3 +105,8 @@ class Family:
     checked: bool = True  # against the output of a real chat template
     numbered_ids: bool = False  # its template reads the tool's name back out of the id
     not_a_tool: str = ""  # a name that means "no call"
+
+
+def has_opener(start: Match) -> bool:
+    """Whether a match of `Shape.start` includes the shape's opener."""
+    return start.groupdict().get("wrapped") is not None
