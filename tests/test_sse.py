@@ -2,7 +2,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.samples import cut
-from toolmend.sse import EventReader
+from toolmend.wire.sse import EventReader
 
 LINES = [b"data: a", b"data:b", b"data", b": note", b"event: x", b"id: 1", "data: é".encode()]
 

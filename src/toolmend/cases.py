@@ -5,13 +5,13 @@ import json
 import re
 from dataclasses import dataclass, replace
 
-from toolmend.apis.jsonio import Object, as_object, as_text, dumps, loads, objects_in
 from toolmend.apis.recorded import repair_recorded
 from toolmend.apis.stream import DONE
 from toolmend.apis.structured import calls_of, decode_arguments
 from toolmend.repair.options import Options
 from toolmend.repair.verdict import Ending, Verdict
-from toolmend.sse import EventReader, format_event
+from toolmend.wire.jsonio import Object, as_object, as_text, dumps, loads, objects_in
+from toolmend.wire.sse import EventReader, format_event
 
 VERSION = 1  # of the format; a case that names none is version 1
 NEEDS = ("fix-arguments", "repair-undeclared", "keep-lead")

@@ -7,7 +7,6 @@ from typing import Any
 
 from toolmend.apis.api import Api
 from toolmend.apis.chat import CHAT
-from toolmend.apis.jsonio import loads
 from toolmend.apis.recorded import DEFAULT_OPTIONS, drained
 from toolmend.apis.registry import APIS
 from toolmend.apis.stream import DONE
@@ -15,7 +14,8 @@ from toolmend.apis.whole import WholeReply
 from toolmend.repair.options import Options
 from toolmend.repair.request import Request
 from toolmend.repair.verdict import CONTENT, Call, Ending
-from toolmend.sse import EventReader, format_event
+from toolmend.wire.jsonio import loads
+from toolmend.wire.sse import EventReader, format_event
 
 Json = Mapping[str, Any]
 

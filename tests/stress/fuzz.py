@@ -18,7 +18,7 @@ with atheris.instrument_imports(include=["toolmend"]):
     from toolmend.apis.recorded import repair_recorded
     from toolmend.apis.registry import APIS
     from toolmend.repair.formats.table import FAMILIES
-    from toolmend.sse import EventReader
+    from toolmend.wire.sse import EventReader
 
 from tests.support.render import RENDER
 from tests.support.samples import CASES, LEAK, OBAN, REQUEST, TOOLS, cut

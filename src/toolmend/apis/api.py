@@ -4,12 +4,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from toolmend.apis.findings import Finding
-from toolmend.apis.jsonio import Object, Unreadable, dumps, loads
 from toolmend.apis.stream import ReplyStream
 from toolmend.apis.whole import WholeReply
 from toolmend.repair.options import Options
 from toolmend.repair.request import Request
 from toolmend.repair.verdict import Rule, Verdict
+from toolmend.wire.jsonio import Object, Unreadable, dumps, loads
 
 
 @dataclass(frozen=True)

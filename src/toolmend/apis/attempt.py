@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from toolmend.apis.jsonio import Object, as_object, objects_in
 from toolmend.apis.structured import FINISHED, WireCall, calls_of
 from toolmend.repair.verdict import Ending, Verdict
+from toolmend.wire.jsonio import Object, as_object, objects_in
 
 
 @dataclass

@@ -7,7 +7,6 @@ from toolmend.apis.attempt import ending_of
 from toolmend.apis.chat_stream import TEXT_FIELDS, ChatStream
 from toolmend.apis.findings import Finding
 from toolmend.apis.healthy import has_healthy_calls
-from toolmend.apis.jsonio import Object, as_object, as_text, objects_in, text_of
 from toolmend.apis.requests import (
     apply_choice,
     asks_for_json,
@@ -19,6 +18,7 @@ from toolmend.apis.structured import WireCall, mend_choice
 from toolmend.apis.whole import WholeReply
 from toolmend.repair.request import History, Request
 from toolmend.repair.verdict import CONTENT, STRUCTURED, Rule, Verdict
+from toolmend.wire.jsonio import Object, as_object, as_text, objects_in, text_of
 
 
 def read_request(body: bytes) -> Request:

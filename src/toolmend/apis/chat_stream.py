@@ -8,7 +8,6 @@ import msgspec
 from toolmend.apis.attempt import Attempt, add_usage, ending_of
 from toolmend.apis.findings import Finding, findings_of
 from toolmend.apis.hold import EDIT, PASS, Mark
-from toolmend.apis.jsonio import Object, as_object, as_text, decode, dumps, loads, objects_in
 from toolmend.apis.stream import DONE, ReplyStream, kept_text
 from toolmend.apis.structured import WireCall, needs_new_finish
 from toolmend.apis.structured_stream import StreamedCall, StreamedCalls
@@ -16,7 +15,8 @@ from toolmend.repair.message import Message
 from toolmend.repair.options import Options
 from toolmend.repair.request import Request
 from toolmend.repair.verdict import CONTENT, STRUCTURED, Ending, Rule, Verdict
-from toolmend.sse import format_event
+from toolmend.wire.jsonio import Object, as_object, as_text, decode, dumps, loads, objects_in
+from toolmend.wire.sse import format_event
 
 TEXT_FIELDS = ("reasoning_content", "reasoning", CONTENT)
 _ENVELOPE = ("id", "object", "created", "model", "system_fingerprint", "service_tier")

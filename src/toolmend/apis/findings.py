@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from toolmend.apis.jsonio import Object
 from toolmend.repair.message import Message
 from toolmend.repair.verdict import CONTENT, Ending, Verdict
+from toolmend.wire.jsonio import Object
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,6 @@
 
 from toolmend.apis.api import Api
 from toolmend.apis.hold import PASS, Mark
-from toolmend.apis.jsonio import Object, Unreadable, as_object, as_text, loads, objects_in, text_of
 from toolmend.apis.requests import (
     apply_choice,
     asks_for_json,
@@ -16,7 +15,8 @@ from toolmend.apis.whole import WholeReply
 from toolmend.repair.options import Options
 from toolmend.repair.request import History, Request
 from toolmend.repair.verdict import CONTENT, Call, Ending, Rule
-from toolmend.sse import parse_event
+from toolmend.wire.jsonio import Object, Unreadable, as_object, as_text, loads, objects_in, text_of
+from toolmend.wire.sse import parse_event
 
 # A block's or delta's key, and the field of the message that it belongs to.
 _FIELDS = {"text": CONTENT, "thinking": "thinking"}

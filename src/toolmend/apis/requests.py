@@ -7,7 +7,8 @@ from typing import Any
 
 import msgspec
 
-from toolmend.apis.jsonio import (
+from toolmend.repair.request import History, Request, Toolset
+from toolmend.wire.jsonio import (
     Object,
     Unreadable,
     as_object,
@@ -16,7 +17,6 @@ from toolmend.apis.jsonio import (
     loads,
     objects_in,
 )
-from toolmend.repair.request import History, Request, Toolset
 
 # A tool's name and its JSON Schema. The schema is None for a tool that takes no JSON.
 ToolReader = Callable[[Object], tuple[object, object]]

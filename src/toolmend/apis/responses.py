@@ -2,7 +2,6 @@
 
 from toolmend.apis.api import Api, openai_error
 from toolmend.apis.hold import PASS, Mark
-from toolmend.apis.jsonio import Object, as_object, as_text, objects_in, text_of
 from toolmend.apis.requests import (
     apply_choice,
     asks_for_json,
@@ -16,6 +15,7 @@ from toolmend.apis.whole import Part, WholeReply
 from toolmend.repair.options import Options
 from toolmend.repair.request import History, Request
 from toolmend.repair.verdict import CONTENT, Call, Ending, Rule
+from toolmend.wire.jsonio import Object, as_object, as_text, objects_in, text_of
 
 _FIELDS = {"output_text": CONTENT, "reasoning_text": "reasoning"}
 _DELTAS = {f"response.{part}.delta": field for part, field in _FIELDS.items()}

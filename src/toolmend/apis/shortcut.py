@@ -7,10 +7,10 @@ token later, together with the others. Any other event takes the full path.
 
 import msgspec
 
-from toolmend.apis.jsonio import dumps
 from toolmend.repair.cursor import LOOKBEHIND
 from toolmend.repair.formats.markers import NEWLINE, markers
 from toolmend.repair.message import Message
+from toolmend.wire.jsonio import dumps
 
 _decode_string = msgspec.json.Decoder(str).decode
 _QUOTE = ord('"')

@@ -4,13 +4,13 @@ from abc import abstractmethod
 
 from toolmend.apis.findings import findings_of
 from toolmend.apis.hold import EDIT, Mark
-from toolmend.apis.jsonio import Object, Unreadable, as_text, dumps, loads
 from toolmend.apis.stream import ReplyStream
 from toolmend.repair.message import Message
 from toolmend.repair.options import Options
 from toolmend.repair.request import Request
 from toolmend.repair.verdict import Call, Ending, Rule
-from toolmend.sse import format_event
+from toolmend.wire.jsonio import Object, Unreadable, as_text, dumps, loads
+from toolmend.wire.sse import format_event
 
 
 class SingleMessageStream(ReplyStream):

@@ -10,13 +10,13 @@ from abc import ABC, abstractmethod
 
 from toolmend.apis.findings import Finding
 from toolmend.apis.hold import HoldBuffer, Mark
-from toolmend.apis.jsonio import Object, Unreadable, loads
 from toolmend.apis.shortcut import Shortcut
 from toolmend.repair.message import Message
 from toolmend.repair.options import Options
 from toolmend.repair.request import Request
 from toolmend.repair.verdict import Ending, Rule, Verdict
-from toolmend.sse import EventReader, parse_event
+from toolmend.wire.jsonio import Object, Unreadable, loads
+from toolmend.wire.sse import EventReader, parse_event
 
 DONE = b"[DONE]"
 _LONGEST_DONE = 16

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
-from toolmend.apis.jsonio import Object, Unreadable, as_object, as_text, loads
 from toolmend.repair.errors import LimitReached, Malformed
 from toolmend.repair.ids import new_id
 from toolmend.repair.literals import dump_json
 from toolmend.repair.options import Options
 from toolmend.repair.request import Request
 from toolmend.repair.values import conform, read_arguments
+from toolmend.wire.jsonio import Object, Unreadable, as_object, as_text, loads
 
 FINISHED = ("stop", "tool_calls")
 

@@ -8,13 +8,13 @@ import io
 import re
 
 from toolmend.apis.hold import PASS, Mark
-from toolmend.apis.jsonio import Object, as_object, as_text
 from toolmend.apis.structured import WireCall, decode_arguments, final_arguments, is_function_call
 from toolmend.repair.ids import new_id
 from toolmend.repair.literals import dump_json
 from toolmend.repair.options import Options
 from toolmend.repair.request import NAMESPACE, Request
 from toolmend.repair.scanner import NEVER
+from toolmend.wire.jsonio import Object, as_object, as_text
 
 _JSON_SYNTAX = re.compile(r'[{}"\\]')
 

@@ -3,12 +3,12 @@
 from dataclasses import dataclass, field
 
 from toolmend.apis.findings import Finding, findings_of
-from toolmend.apis.jsonio import Object
 from toolmend.repair.formats.markers import shows_marker
 from toolmend.repair.message import Message
 from toolmend.repair.options import Options
 from toolmend.repair.request import Request
 from toolmend.repair.verdict import CONTENT, Ending, Rule, Verdict, is_lead_in
+from toolmend.wire.jsonio import Object
 
 Part = tuple[str, Object, str]  # a field of the message, and the object and key that hold its text
 

@@ -14,7 +14,6 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from toolmend.apis.findings import Finding
-from toolmend.apis.jsonio import Object, as_object, dumps, objects_in
 from toolmend.cases import NEEDS, VERSION, chat_tool, replay
 from toolmend.proxy.logs import log, log_fault
 from toolmend.proxy.settings import StartError
@@ -22,6 +21,7 @@ from toolmend.redact import Redactor
 from toolmend.repair.options import KINDS, Options
 from toolmend.repair.request import Request
 from toolmend.repair.verdict import Rule
+from toolmend.wire.jsonio import Object, as_object, dumps, objects_in
 
 _PATTERN = "capture-*.jsonl"
 _MOST_WAITING = 64

@@ -10,7 +10,6 @@ from multidict import CIMultiDict
 
 from toolmend.apis.api import Api
 from toolmend.apis.chat import CHAT
-from toolmend.apis.jsonio import Unreadable
 from toolmend.apis.registry import api_for
 from toolmend.proxy import metrics, websocket
 from toolmend.proxy.headers import for_upstream, has_key
@@ -22,6 +21,7 @@ from toolmend.proxy.reporter import Reporter
 from toolmend.proxy.settings import Settings
 from toolmend.proxy.upstream import UPSTREAM_ERRORS, Upstream, describe
 from toolmend.proxy.watchdog import Patrol, Silence, Watchdog
+from toolmend.wire.jsonio import Unreadable
 
 OWN_PREFIX = "/_toolmend/"
 _HEALTH, _METRICS = f"{OWN_PREFIX}health", f"{OWN_PREFIX}metrics"

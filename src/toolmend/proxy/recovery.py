@@ -11,7 +11,6 @@ from toolmend.apis.attempt import Attempt, add_usage, attempt_of
 from toolmend.apis.chat import CHAT
 from toolmend.apis.chat_stream import ChatStream
 from toolmend.apis.findings import Finding
-from toolmend.apis.jsonio import Object, Unreadable, as_object, dumps, loads
 from toolmend.apis.structured import WireCall
 from toolmend.proxy.failures import Failure, failure_of
 from toolmend.proxy.headers import set_key
@@ -21,6 +20,7 @@ from toolmend.proxy.settings import Settings
 from toolmend.proxy.upstream import UPSTREAM_ERRORS, Upstream, describe, ends_only_by_close
 from toolmend.repair.request import Request
 from toolmend.repair.verdict import Ending, Verdict
+from toolmend.wire.jsonio import Object, Unreadable, as_object, dumps, loads
 
 _ELSEWHERE_PATH = "/v1/chat/completions"
 

@@ -7,7 +7,7 @@ from aiohttp import HttpVersion11, web
 from multidict import CIMultiDict
 
 from toolmend.apis.api import Api, openai_error
-from toolmend.apis.jsonio import dumps
+from toolmend.wire.jsonio import dumps
 
 
 class Reply(web.StreamResponse):

@@ -5,6 +5,8 @@ from pathlib import Path
 
 from toolmend.repair.options import MIB, Options
 
+FIT_MODES = ("off", "refused", "always")
+
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
@@ -19,6 +21,10 @@ class Settings:
     shutdown_timeout: float = 30
     keep_alive: float = 15
     max_request: int = 64 * MIB
+
+    fit: str = "refused"  # one of FIT_MODES
+    via_chat: bool = False
+    prompt_tools: bool = False
 
     retries: int = 0
     escalate_url: str | None = None

@@ -21,10 +21,16 @@ def _folded(name: str) -> str:
 class Toolset:
     """The tools that a repair may target."""
 
-    def __init__(self, parameters: Mapping[str, object], off_limits: Iterable[str] = ()) -> None:
+    def __init__(
+        self,
+        parameters: Mapping[str, object],
+        off_limits: Iterable[str] = (),
+        aliases: Mapping[str, str] | None = None,
+    ) -> None:
         self.parameters = parameters  # each tool's JSON Schema, as the client sent it
         self.names = frozenset(parameters)
-        self.off_limits = frozenset(off_limits)  # built-in and custom tools, which take no JSON
+        self.off_limits = frozenset(off_limits)  # built-in and withdrawn tools
+        self.aliases = aliases or {}  # other spellings that a server shows, such as `ns.name`
         self.initials = frozenset(name[:1] for name in self.names)
 
     def schema(self, name: str) -> Schema:
@@ -39,6 +45,8 @@ class Toolset:
         for name in (written, plain):
             if name in self.names:
                 return name
+            if name in self.aliases:
+                return self.aliases[name]
         if plain in self.off_limits:
             return None
         matches = self._by_folded_name.get(_folded(plain), [])

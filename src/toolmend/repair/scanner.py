@@ -57,6 +57,10 @@ class Scanner:
         at_rest = self._steps is None or (self._in_prose and self.safe == self.length)
         return self._cursor.text[-LOOKBEHIND:] if at_rest else ""
 
+    def kept(self, text: str, start: int) -> str:
+        """What the client gets of the piece of text that began at `start`."""
+        return text[: max(self.cut - start, 0)]
+
     def may_begin_line(self, char: str) -> bool:
         """Whether a line that starts with this character could be a block without its opener."""
         return char in self._request.tools.initials or char in markers().line_start

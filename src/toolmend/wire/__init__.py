@@ -1,0 +1,1 @@
+"""The wire APIs: bytes to events and back. Codecs hold no rules and do no I/O."""
