@@ -5,9 +5,10 @@ INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c c
 FUZZ_SECONDS ?= 180
 FUZZ_TARGETS ?= sse tags objects named pythonic custom chat messages responses
 LLAMA_SERVER ?= $(CURDIR)/.llama/server/bin/llama-server
+OLLAMA ?= $(CURDIR)/.llama/ollama/bin/ollama
 GGUF ?= $(CURDIR)/.llama/smol.gguf
 
-.PHONY: test lint demo docs wheel bench fuzz soak test-llama
+.PHONY: test lint demo docs wheel bench fuzz soak test-llama test-servers
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -q -n 2 --cov
@@ -49,9 +50,16 @@ soak: $(VENV)/.base
 test-llama: $(VENV)/.dev $(LLAMA_SERVER) $(GGUF)
 	LLAMA_SERVER="$(LLAMA_SERVER)" GGUF="$(GGUF)" $(BIN)/pytest -q -m llama tests/llama
 
+test-servers: $(VENV)/.dev $(LLAMA_SERVER) $(OLLAMA)
+	LLAMA_SERVER="$(LLAMA_SERVER)" OLLAMA="$(OLLAMA)" $(BIN)/pytest -q -m servers
+
 $(LLAMA_SERVER):
 	@command -v micromamba >/dev/null || { echo "Install micromamba, or set LLAMA_SERVER."; exit 2; }
-	micromamba create -y -q -p .llama/server -c conda-forge 'llama.cpp=9222=cpu*'
+	micromamba create -y -q -p "$(CURDIR)/.llama/server" -c conda-forge 'llama.cpp=9222=cpu*'
+
+$(OLLAMA):
+	@command -v micromamba >/dev/null || { echo "Install micromamba, or set OLLAMA."; exit 2; }
+	micromamba create -y -q -p "$(CURDIR)/.llama/ollama" -c conda-forge 'ollama=0.24.0=cpu*'
 
 $(GGUF): | $(VENV)/.llama
 	mkdir -p $(@D)
