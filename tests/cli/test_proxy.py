@@ -64,6 +64,9 @@ def test_urls_as_people_type_them(typed, root):
         (["--port", "70000"], {}, "65535"),
         ([], {"UPSTREAM_TIMEOUT": "nan"}, "seconds"),
         (["--repair", "text,all"], {}, "unmarked"),
+        (["--fit", "sometimes"], {}, "refused"),
+        (["--fit", "off", "--via-chat"], {}, "--via-chat"),
+        ([], {"UPSTREAM_URL": "local host"}, "space"),
         (["--max-held", "lots"], {}, "16MiB"),
         (["--client-key-env", "UNSET_NAME"], {}, "UNSET_NAME"),
         (["--client-key-env", "sk-secret"], {}, "not set"),
@@ -101,6 +104,20 @@ def test_options_are_variables_too(configure):
     options = result.settings.options
     assert (options.keep_lead, options.max_held, result.settings.timeout) == (True, 2048, 1.5)
     assert options.fix_arguments and not result.cautions
+
+
+def test_fitting_options(configure):
+    default = configure().settings
+    assert (default.fit, default.via_chat, default.prompt_tools) == ("refused", False, False)
+    given = configure("--via-chat", "--prompt-tools", TOOLMEND_FIT="always").settings
+    assert (given.fit, given.via_chat, given.prompt_tools) == ("always", True, True)
+
+
+def test_a_second_upstream_wins_with_a_warning(configure):
+    result = configure("--upstream", f"{URL}/first", "--upstream", f"{URL}/second")
+    (caution,) = result.cautions
+    assert result.settings.upstream == f"{URL}/second"
+    assert "2 times" in caution and f"{URL}/second" in caution
 
 
 def test_failures_at_start(upstream, tmp_path):
