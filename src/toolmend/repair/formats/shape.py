@@ -2,6 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
+from collections.abc import Mapping
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
@@ -102,9 +103,22 @@ class Family:
     name: str
     models: str
     shapes: tuple[Shape, ...]
-    checked: bool = True  # against the output of a real chat template
+    template: str = ""  # the project and file of a real chat template that the row was tested with
+    source: str = ""  # what it follows instead, if that is not just the parsers below
+    vllm: str = ""  # what `--tool-call-parser` takes, in vLLM 0.35 and in SGLang 1.0
+    sglang: str = ""
     numbered_ids: bool = False  # its template reads the tool's name back out of the id
     not_a_tool: str = ""  # a name that means "no call"
+
+    @property
+    def checked(self) -> bool:
+        return bool(self.template)
+
+    @property
+    def parsers(self) -> Mapping[str, str]:
+        """The parser's name, by server. Where it depends on the model it reads "a or b"."""
+        names = {"vllm": self.vllm, "sglang": self.sglang}
+        return {server: name for server, name in names.items() if name}
 
 
 def has_opener(start: Match) -> bool:

@@ -1,0 +1,223 @@
+"""The families that write one tag per parameter."""
+
+from dataclasses import replace
+
+from toolmend.repair.formats.rows import (
+    CHANNEL,
+    HARMONY,
+    HY,
+    NAMED,
+    OBJECTS,
+    SECTION,
+    TURN,
+    wrapped,
+)
+from toolmend.repair.formats.shape import Bare, Family, Shape
+from toolmend.repair.formats.tags import Tags
+
+
+def tagged(tags: Tags, tag: str, bare: Bare = Bare.NEVER) -> Shape:
+    return wrapped(tags, tag, tags.function, bare)
+
+
+def invoke_tags(prefix: str, function: str = "invoke", parameter: str = "parameter") -> Tags:
+    return Tags(
+        f'<{prefix}{parameter} name = {{q}}{{key}}{{q}}( string = "{{type}}",) >',
+        f"</{prefix}{parameter} (/,)>",
+        f"<{prefix}{function} name = {{q}}{{name}}{{q}} >",
+        f"</{prefix}{function} (/,)>",
+    )
+
+
+def key_value(
+    opener: str, closer: str, inner: str = "", *, pair: str = "arg", suffix: str = ""
+) -> Shape:
+    """A bare name, then a tag each for key and value."""
+    key, kind, value = (f"{pair}_{part}{suffix}" for part in ("key", "type", "value"))
+    tags = Tags(
+        f"<{key}>{{key}} </{key}>( </{key}>,)( <{kind}>{{type}}</{kind}>,)",
+        f"</{value} (/,)>",
+        value=f"<{value}>",
+    )
+    head = f"{{name}}( <tool_sep{suffix}>,){{@body}} (<{key}>,{inner or closer})"
+    return Shape(tags, opener, head, closer, inner, Bare.LINE)
+
+
+def markup_language(name: str) -> Shape:
+    """DeepSeek's tags, whose bars may be doubled and whose section has had several names."""
+    prefix = f"(｜,｜｜,|,||){name}{{bar}} "
+    return tagged(invoke_tags(prefix), f"{prefix}{{word}}", Bare.LINE)
+
+
+XML = Tags(
+    "<parameter = {q}{key}{q} >",
+    "</parameter (/,)>",
+    "<function = {q}{name}{q} >",
+    "</function (/,)>",
+    framed=True,
+)
+INVOKE = invoke_tags("")
+MINICPM = replace(invoke_tags("", "function", "param"), cdata=True)
+ATEM, STEPTML = invoke_tags("atem:"), invoke_tags("steptml:")
+KIMI_K3 = Tags(
+    '<|open|> argument key="{key}"( type="{type}",) <|sep|>',
+    "<|close|> argument <|sep|>",
+    '<|open|> call tool="{name}"( index="{word}",) <|sep|>',
+    "<|close|> call <|sep|>",
+    escaped_keys=True,
+    tokens=("<|open|>", "<|close|>", "<|sep|>"),
+)
+BEAM = Tags('<rfl:parameter name="{key}">', "</rfl:parameter (/,)>", framed=True)
+
+# fmt: off
+TAG_FAMILIES = (
+    Family(
+        "function-json", "Functionary 3.1",
+        (
+            Shape(NAMED, head=XML.function, inner=XML.function_end, bare=Bare.LINE),
+        ),
+        template="llama.cpp: meetkai-functionary-medium-v3.1.jinja",
+    ),
+    Family(
+        "xml-function", "Qwen3-Coder, Qwen3.5+, Nemotron 3, Step 3.5+, Granite 4.2, MiMo-V2",
+        (
+            tagged(XML, SECTION, Bare.LINE),
+            wrapped(XML, "tool_call", "{name}{@body} (<parameter=,</function>)"),
+            replace(wrapped(XML, "tool_call", "<parameter={q}{name}{q}>"), declared_only=True),
+        ),
+        template="llama.cpp: Qwen3-Coder.jinja", vllm="qwen3_coder", sglang="qwen3_coder",
+    ),
+    Family(
+        "seed-oss", "Seed-OSS",
+        (tagged(replace(XML, framed=False), f"seed:{SECTION}"),),
+        template="llama.cpp: ByteDance-Seed-OSS.jinja", vllm="seed_oss",
+    ),
+    Family(
+        "zaya", "ZAYA1",
+        (tagged(XML, f"zyphra_{SECTION}"),),
+        vllm="zaya", sglang="zyphra_xml",
+    ),
+    Family(
+        "glm", "GLM-4.5 to 5.3, Ling 3, Laguna, Spark 2.5",
+        (
+            key_value("<tool_call>", "</tool_call>"),
+        ),
+        template="llama.cpp: GLM-4.6.jinja", vllm="glm45 or glm47", sglang="glm or glm47",
+    ),
+    Family(
+        "iquest", "IQuest Q1",
+        (
+            key_value("<iquest_tool_call>", "</iquest_tool_call>"),
+        ),
+        sglang="iquest_q1",
+    ),
+    Family(
+        "xing", "Xing 4.0",
+        (
+            key_value("<tool_call>", "</tool_call>", pair="param"),
+        ),
+        sglang="xing4_0",
+    ),
+    Family(
+        "hunyuan", "Hy3, Hy4",
+        (
+            key_value(
+                f"(<tool_calls{HY}> ,)<tool_call{HY}>", f"</tool_calls{HY}>", f"</tool_call{HY}>",
+                suffix=HY,
+            ),
+        ),
+        template="llama.cpp: tencent-Hy3.jinja", vllm="hy_v3 or hy_v4", sglang="hunyuan",
+    ),
+    Family(
+        "k2-horizon", "K2 Horizon",
+        (
+            k2 := key_value(
+                "(<ifm|tool_calls> ,)<ifm|tool_call>", "</ifm|tool_calls>", "</ifm|tool_call>",
+                pair="ifm|arg",
+            ),
+            replace(k2, grammar=OBJECTS, head="", bare=Bare.NEVER),
+        ),
+        template="llama.cpp: IFM-K2-Horizon.jinja", vllm="k2_horizon", sglang="k2_horizon",
+    ),
+    Family(
+        "minimax", "MiniMax M2",
+        (tagged(INVOKE, f"minimax:{SECTION}", Bare.CLOSED),),
+        template="llama.cpp: MiniMax-M2.jinja", vllm="minimax_m2", sglang="minimax-m2",
+    ),
+    Family(
+        "ernie55", "ERNIE 5.5",
+        (tagged(INVOKE, f"ernie:{SECTION}"),),
+        sglang="ernie55",
+    ),
+    Family(
+        "dots", "dots",
+        (
+            tagged(INVOKE, f"dots_{SECTION}"),
+            wrapped(OBJECTS, f"dots_{SECTION}"),
+        ),
+        vllm="dots", sglang="dots",
+    ),
+    Family(
+        "dsml", "DeepSeek V3.2, V4, V4.1",
+        (
+            markup_language("DSML"),
+            tagged(INVOKE, SECTION),  # with the DSML token stripped
+            tagged(invoke_tags(r"\ "), r"\ calls"),
+        ),
+        template="llama.cpp: deepseek-ai-DeepSeek-V3.2.jinja",
+        vllm="deepseek_v32, deepseek_v4 or deepseek_v41",
+        sglang="deepseekv32, deepseekv4 or deepseekv41",
+    ),
+    Family(
+        "gcml", "GigaChat 3.5, 4",
+        (markup_language("GCML"),),
+        sglang="gigachat35 or gigachat4",
+    ),
+    Family(
+        "muse", "Muse Glimmer, Muse Spark",
+        (
+            Shape(
+                ATEM,
+                f"((<|start|>assistant ,assistant ,)to={{word}} (<|message|> ,),)<atem:{SECTION}>",
+                ATEM.function, f"</atem:{SECTION}>", bare=Bare.LINE,
+            ),
+        ),
+        template="llama.cpp: muse-glimmer.jinja", vllm="muse or muse_glimmer", sglang="muse",
+    ),
+    Family(
+        "minicpm", "MiniCPM5",
+        (Shape(MINICPM, head=MINICPM.function, bare=Bare.LINE),),
+        template="llama.cpp: openbmb-MiniCPM5-1B.jinja", vllm="minicpm5", sglang="minicpm5",
+    ),
+    Family(
+        "kimi-k3", "Kimi K3",
+        (
+            Shape(
+                KIMI_K3, "<|open|> tools <|sep|>", KIMI_K3.function, "<|close|> tools <|sep|>",
+                bare=Bare.LINE,
+            ),
+        ),
+        template="llama.cpp: Kimi-K3.jinja", vllm="kimi_k3", sglang="kimi_k3",
+    ),
+    Family(
+        "step3", "Step 3",
+        (
+            Shape(
+                STEPTML,
+                "(<｜tool_calls_begin｜> ,)<｜tool_call_begin｜>( function <｜tool_sep｜>,)",
+                STEPTML.function, "<｜tool_calls_end｜>", "<｜tool_call_end｜>", Bare.LINE,
+            ),
+        ),
+        vllm="step3", sglang="step3",
+    ),
+    Family(
+        "beam", "Beam",
+        (
+            Shape(
+                BEAM, f"{TURN}to=", f"{{name}} {CHANNEL}<|constrain|> xml <|message|>",
+                inner=HARMONY.inner,
+            ),
+        ),
+        vllm="beam", sglang="beam",
+    ),
+)
