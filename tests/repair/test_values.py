@@ -109,7 +109,7 @@ def test_json_and_python_spellings_read_back(value):
         json.dumps(value, indent=1, ensure_ascii=False),
         dump_json(value),
     ):
-        assert canonical(parse_literal(text, 200, python=False)) == canonical(value)
+        assert canonical(parse_literal(text, 200)) == canonical(value)
     assert canonical(parse_literal(repr(value), 200)) == canonical(value)
 
 

@@ -9,8 +9,16 @@ class Incomplete(Malformed):
     """The message ended inside the block."""
 
 
-class NonFinite(Malformed):
+class UnsafeLiteral(Malformed):
+    """Certainly a literal, so it may not pass as plain text, but one with no safe reading."""
+
+
+class NonFinite(UnsafeLiteral):
     """A number that JSON cannot carry."""
+
+
+class UnknownEscape(UnsafeLiteral):
+    r"""In `"C:\new\dir"` there is no telling which backslashes were meant as escapes."""
 
 
 class LimitReached(Exception):

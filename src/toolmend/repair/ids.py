@@ -1,6 +1,6 @@
 """Call ids that the model's own chat template will accept on the next turn."""
 
-import os
+import secrets
 import string
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ _ID_LENGTH = 9  # Mistral's templates raise an error on any other
 
 
 def new_id() -> str:
-    return "".join(_ALPHABET[byte % len(_ALPHABET)] for byte in os.urandom(_ID_LENGTH))
+    return "".join(secrets.choice(_ALPHABET) for _ in range(_ID_LENGTH))
 
 
 def numbered_ids(calls: Sequence[tuple[str, str | None]], earlier: Sequence[str]) -> list[str]:
@@ -20,10 +20,10 @@ def numbered_ids(calls: Sequence[tuple[str, str | None]], earlier: Sequence[str]
     following = len(earlier)
     ids = []
     for name, number in calls:
-        call_id = f"{NAMESPACE}{name}:{following if number is None else number}"
-        while call_id in taken:
-            call_id = f"{NAMESPACE}{name}:{following}"
-            following += call_id in taken
+        call_id = f"{NAMESPACE}{name}:{number}"
+        if number is None or call_id in taken:
+            while (call_id := f"{NAMESPACE}{name}:{following}") in taken:
+                following += 1
         following += 1
         taken.add(call_id)
         ids.append(call_id)

@@ -4,15 +4,15 @@ Both directions are plain Python on purpose: a huge value must not hold the inte
 numbers must keep digits that a float would lose.
 """
 
-import codecs
 import json
 import math
 import re
 from decimal import Decimal, InvalidOperation
+from enum import Enum, auto
 from json.encoder import encode_basestring
 from typing import Any
 
-from toolmend.repair.errors import LimitReached, Malformed, NonFinite
+from toolmend.repair.errors import LimitReached, Malformed, NonFinite, UnknownEscape
 
 _WORDS = {"true": True, "True": True, "false": False, "False": False, "null": None, "None": None}
 _CLOSERS = {"{": "}", "[": "]", "(": ")"}
@@ -21,10 +21,9 @@ _SCALAR = re.compile(r"[\w.+-]+")
 _NUMBER = re.compile(r"-?(?:(?P<whole>0|[1-9]\d*)(\.\d*)?|(\.\d+))([eE][+-]?\d+)?", re.ASCII)
 _NON_FINITE = re.compile(r"[+-]?(?:nan|inf|infinity)", re.IGNORECASE)
 _KEYWORD = re.compile(r"([\w.-]+)\s*=")
-_ESCAPE = re.compile(
-    r"\\(?:x[0-9a-fA-F]{2}|u[0-9a-fA-F]{4}|U00(?:10|0[0-9a-fA-F])[0-9a-fA-F]{4}"
-    r"|[0-3]?[0-7]{1,2}|[\n\\'\"abfnrtv])"
-)
+_BARE_KEY = re.compile(r"(?:[^\W\d]|\$)[\w.$-]*")
+_ESCAPE_OR_QUOTE = re.compile(r'\\(?:x[0-9a-fA-F]{2}|U00[01][0-9a-fA-F]{5}|.)|"', re.DOTALL)
+_BARE_APOSTROPHE = re.compile(r"(?<!\\)'")
 # Bounded, so that no single match runs for long; callers repeat it.
 STRING_BODY = {
     quote: re.compile(rf"(?:[^{quote[0]}\\]+|\\.{inner}){{0,4096}}", re.DOTALL)
@@ -36,6 +35,14 @@ STRING_BODY = {
     )
 }
 _JSON_STRING = json.JSONDecoder(strict=False)
+
+
+class Syntax(Enum):
+    """What the text is known to be. Each reads both languages' words, brackets and quotes."""
+
+    JSON = auto()  # so a key may lack its quotes
+    PYTHON = auto()  # so a string may be raw, or have three quotes
+    UNKNOWN = auto()  # it may be no literal at all, so neither is allowed
 
 
 class ExactFloat(float):
@@ -59,9 +66,16 @@ def dump_json(value: object) -> str:
     return value.text if isinstance(value, ExactFloat) else json.dumps(value)
 
 
-def parse_literal(text: str, max_depth: int, *, python: bool = True) -> Any:
-    """Read one value. With `python` off, a double-quoted string takes JSON's escapes only."""
-    reader = _Reader(text, max_depth, python)
+def is_json_object(text: str) -> bool:
+    """Whether a client can read the text as it is."""
+    try:
+        return isinstance(json.loads(text), dict)
+    except (ValueError, RecursionError):
+        return False
+
+
+def parse_literal(text: str, max_depth: int, syntax: Syntax = Syntax.JSON) -> Any:
+    reader = _Reader(text, max_depth, syntax)
     value = reader.value(0)
     if reader.next_char():
         raise Malformed
@@ -70,7 +84,7 @@ def parse_literal(text: str, max_depth: int, *, python: bool = True) -> Any:
 
 def parse_keywords(text: str, max_depth: int) -> dict[str, Any]:
     """Read `(key=value, …)`. Commas are optional, as one widely copied template omits them."""
-    reader = _Reader(text[1:], max_depth, python=True)
+    reader = _Reader(text[1:], max_depth, Syntax.PYTHON)
     arguments: dict[str, Any] = {}
     while reader.next_char() != ")":
         put_once(arguments, reader.token(_KEYWORD)[1], reader.value(1))
@@ -92,7 +106,8 @@ def parse_scalar(word: str) -> Any:
 
 def put_once(members: dict[str, Any], key: str, value: object) -> None:
     """Add a member. A key with two different values has no safe reading."""
-    if members.setdefault(key, value) != value:
+    earlier = members.setdefault(key, value)
+    if earlier is not value and (earlier != value or type(earlier) is not type(value)):
         raise Malformed
 
 
@@ -108,16 +123,35 @@ def _parse_float(word: str) -> float:
     return exact
 
 
-def _unescape(escape: re.Match[str]) -> str:
-    return codecs.decode(escape[0].encode(), "unicode_escape")
+def _decode(body: str, *, python: bool) -> str:
+    r"""Decode the escapes that JSON or Python's `repr` writes. `\1` and `\a` are not among them."""
+
+    def as_json(found: re.Match[str]) -> str:
+        escape = found[0]
+        if escape == '"':
+            return r"\""
+        if escape == r"\'":
+            return "'"
+        if python and escape == r"\/":
+            raise UnknownEscape
+        if python and len(escape) > 2:
+            return encode_basestring(chr(int(escape[2:], 16)))[1:-1]
+        return escape
+
+    try:
+        if python or r"\'" in body:
+            body = _ESCAPE_OR_QUOTE.sub(as_json, body)
+        return str(_JSON_STRING.decode(f'"{body}"'))
+    except ValueError:
+        raise UnknownEscape from None
 
 
 class _Reader:
-    def __init__(self, text: str, max_depth: int, python: bool) -> None:
+    def __init__(self, text: str, max_depth: int, syntax: Syntax) -> None:
         self._text = text
         self._pos = 0
         self._max_depth = max_depth
-        self._python = python
+        self._syntax = syntax
 
     def next_char(self) -> str:
         char = self._text[self._pos : self._pos + 1]
@@ -128,7 +162,8 @@ class _Reader:
 
     def skip(self, char: str) -> bool:
         found = self.next_char() == char
-        self._pos += found
+        if found:
+            self._pos += 1
         return found
 
     def token(self, pattern: re.Pattern[str]) -> re.Match[str]:
@@ -142,6 +177,9 @@ class _Reader:
         char = self.next_char()
         if char in ("'", '"'):
             return self._string(char)
+        if self._syntax is Syntax.PYTHON and self._text.startswith(("r'", 'r"'), self._pos):
+            self._pos += 1
+            return self._string_body(self.next_char())
         if char not in _CLOSERS:
             return parse_scalar(self.token(_SCALAR)[0])
         if depth >= self._max_depth:
@@ -153,35 +191,51 @@ class _Reader:
         while not self.skip(_CLOSERS[char]):
             if not comma:
                 raise Malformed
-            item = self.value(depth + 1)
-            if char != "{":
-                items.append(item)
-            elif isinstance(item, str) and self.skip(":"):
-                put_once(members, item, self.value(depth + 1))
+            if char == "{":
+                put_once(members, self._key(), self.value(depth + 1))
             else:
-                raise Malformed
+                items.append(self.value(depth + 1))
             comma = self.skip(",")
         if char == "(" and not comma and len(items) == 1:
             return items[0]  # parentheses alone make no tuple
         return members if char == "{" else items
 
+    def _key(self) -> str:
+        if (char := self.next_char()) in ("'", '"'):
+            key = self._string(char)
+        elif self._syntax is Syntax.JSON:
+            key = self.token(_BARE_KEY)[0]
+        else:
+            raise Malformed
+        if not self.skip(":"):
+            raise Malformed
+        return key
+
     def _string(self, quote: str) -> str:
-        if self._text.startswith(quote * 3, self._pos):
+        body = self._string_body(quote)
+        if "\\" not in body:
+            return body
+        if quote == "'" or self._syntax is Syntax.PYTHON:
+            return _decode(body, python=True)
+        has_apostrophe = "'" in body and _BARE_APOSTROPHE.search(body) is not None
+        if has_apostrophe and r"\'" in body.replace("\\\\", ""):
+            raise UnknownEscape  # as in the shell's 'it'\''s', the backslash may be meant
+        try:
+            return _decode(body, python=False)
+        except UnknownEscape:
+            # `repr` puts a string in double quotes if it has an apostrophe and none of those.
+            if not has_apostrophe or '"' in body:
+                raise
+            return _decode(body, python=True)
+
+    def _string_body(self, quote: str) -> str:
+        # In JSON, three quotes may as well be a docstring whose quotes were not escaped.
+        if self._syntax is Syntax.PYTHON and self._text.startswith(quote * 3, self._pos):
             quote *= 3
         start = self._pos = self._pos + len(quote)
         while not self._text.startswith(quote, self._pos):
             step = self.token(STRING_BODY[quote])
             if step.start() == step.end():
                 raise Malformed
-        body = self._text[start : self._pos]
         self._pos += len(quote)
-        if "\\" not in body:
-            return body
-        if quote == '"':
-            try:
-                return str(_JSON_STRING.decode(f'"{body}"'))
-            except ValueError:
-                # In `"C:\new\dir"` there is no telling which backslashes were meant as escapes.
-                if not self._python:
-                    raise Malformed from None
-        return _ESCAPE.sub(_unescape, body)
+        return self._text[start : self._pos - len(quote)]

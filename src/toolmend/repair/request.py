@@ -18,6 +18,10 @@ def _folded(name: str) -> str:
     return name.replace("-", "").replace("_", "").casefold()
 
 
+def _only(names: set[str]) -> str | None:
+    return next(iter(names)) if len(names) == 1 else None
+
+
 class Toolset:
     """The tools that a repair may target."""
 
@@ -31,26 +35,39 @@ class Toolset:
         self.names = frozenset(parameters)
         self.off_limits = frozenset(off_limits)  # built-in and withdrawn tools
         self.aliases = aliases or {}  # other spellings that a server shows, such as `ns.name`
-        self.initials = frozenset(name[:1] for name in self.names)
+        self.spellings = {name: name for name in self.names} | {
+            alias: name for alias, name in self.aliases.items() if alias not in self.names
+        }
+        self.initials = frozenset(spelling[:1] for spelling in self.spellings)
 
     def schema(self, name: str) -> Schema:
-        return Schema(self.parameters.get(name))
+        return Schema(self.parameters.get(self.spellings.get(name, name)))
 
     def has_prefix(self, text: str) -> bool:
-        return any(name.startswith(text) for name in self.names)
+        return any(spelling.startswith(text) for spelling in self.spellings)
 
     def resolve(self, written: str) -> str | None:
         """The declared tool that a name means, if there is exactly one."""
         plain = written.removeprefix(NAMESPACE)
-        for name in (written, plain):
-            if name in self.names:
-                return name
-            if name in self.aliases:
-                return self.aliases[name]
-        if plain in self.off_limits:
+        if tool := self.spellings.get(written) or self.spellings.get(plain):
+            return tool
+        return None if plain in self.off_limits else _only(self._alike(plain))
+
+    def ending_with(self, written: str) -> str | None:
+        """The one tool that a name would be with a prefix. Its arguments must confirm that."""
+        plain = written.removeprefix(NAMESPACE)
+        if plain in self.off_limits or self._alike(plain):
             return None
-        matches = self._by_folded_name.get(_folded(plain), [])
-        return matches[0] if len(matches) == 1 else None
+        tool = _only(self._prefixed(plain))
+        return tool if tool in self.names else None
+
+    def is_new(self, written: str) -> bool:
+        """Whether a name is neither a tool that is off limits, nor as good as several tools'."""
+        plain = written.removeprefix(NAMESPACE)
+        return bool(plain) and plain not in self.off_limits and not self._alike(plain)
+
+    def is_ambiguous(self, written: str) -> bool:
+        return len(self._prefixed(written.removeprefix(NAMESPACE))) > 1
 
     def resolve_soiled(self, written: str) -> str | None:
         """`resolve`, for a name that a server's parser left parts of a marker on."""
@@ -58,11 +75,19 @@ class Toolset:
             _MARKER_REMAINS.sub("", _LEADING_REMAINS.sub("", written, count=1))
         )
 
+    def _alike(self, name: str) -> set[str]:
+        return self._by_folded_name.get(_folded(name), set())
+
+    def _prefixed(self, name: str) -> set[str]:
+        endings = (f"_{name}", f".{name}")
+        known = (*self.spellings, *self.off_limits) if name else ()
+        return {self.spellings.get(other, other) for other in known if other.endswith(endings)}
+
     @cached_property
-    def _by_folded_name(self) -> dict[str, list[str]]:
-        groups: dict[str, list[str]] = {}
-        for name in self.names:
-            groups.setdefault(_folded(name), []).append(name)
+    def _by_folded_name(self) -> dict[str, set[str]]:
+        groups: dict[str, set[str]] = {}
+        for spelling, name in self.spellings.items():
+            groups.setdefault(_folded(spelling), set()).add(name)
         return groups
 
 

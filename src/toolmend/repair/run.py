@@ -11,7 +11,7 @@ from toolmend.repair.ids import new_id, numbered_ids
 from toolmend.repair.options import Options
 from toolmend.repair.request import NAMESPACE, Request
 from toolmend.repair.schema import Schema
-from toolmend.repair.values import conform
+from toolmend.repair.values import typed_arguments
 from toolmend.repair.verdict import FAILURES, Call, Ending, Rule, Verdict
 
 # Each block is searched for in every tool result, so their number has a bound.
@@ -165,7 +165,7 @@ class Run:
         if tool is None:
             return
         schema = self._request.tools.schema(tool)
-        arguments = conform(draft.arguments, schema, self.max_depth)
+        arguments = typed_arguments(draft.arguments, schema, self.max_depth)
         if _is_declaration(arguments, schema) or not (
             self.wrapped or schema.required <= arguments.keys()
         ):

@@ -179,7 +179,7 @@ class Scanner:
             match = _WORD.match(cursor.text, cursor.pos)
             word = match[0] if match else ""
             if cursor.final or cursor.pos + len(word) < len(cursor.text):
-                return word in tools.names
+                return word in tools.spellings
             if not tools.has_prefix(word):
                 return False
             yield

@@ -1,5 +1,6 @@
 """What a tool's JSON Schema says about types. Nothing is fetched, and nonsense is ignored."""
 
+import re
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -7,7 +8,22 @@ from urllib.parse import unquote
 
 TYPES = frozenset({"string", "integer", "number", "boolean", "null", "array", "object"})
 _TYPE_OF = {str: "string", bool: "boolean", int: "integer", list: "array", dict: "object"}
+# Schemas that were written by hand, or made from a Python signature, use these too.
+_PYTHON_TYPES = {
+    "str": "string",
+    "int": "integer",
+    "float": "number",
+    "double": "number",
+    "bool": "boolean",
+    "none": "null",
+    "nonetype": "null",
+    "list": "array",
+    "tuple": "array",
+    "set": "array",
+    "dict": "object",
+}
 _LONGEST_CHAIN = 40  # of `$ref` and combinators that lead to one value
+_LONGEST_TYPE_NAME = 200
 
 
 def type_of(value: object) -> str:
@@ -23,7 +39,7 @@ class Schema:
     """One place in a tool's arguments, with every schema node that may describe it."""
 
     def __init__(self, root: object = None, nodes: list[Any] | None = None) -> None:
-        self._root = root
+        self.root = root
         self._nodes = [node for node in ([root] if nodes is None else nodes) if node]
         self._children: dict[str | int, Schema] = {}
 
@@ -48,6 +64,12 @@ class Schema:
     def declares(self, key: str) -> bool:
         return key in self._properties
 
+    def rules_out(self, key: str) -> bool:
+        """Whether the schema lists its keys, and neither has this one nor invites others."""
+        members = self._members
+        is_open = any(n.get("additionalProperties") or n.get("patternProperties") for n in members)
+        return any("properties" in n for n in members) and not (is_open or self.declares(key))
+
     def member(self, key: str) -> "Schema":
         if key in self._properties:
             return self._child(key, self._properties[key])
@@ -60,7 +82,7 @@ class Schema:
 
     def _child(self, place: str | int, nodes: list[Any]) -> "Schema":
         if place not in self._children:
-            self._children[place] = Schema(self._root, [n for n in nodes if isinstance(n, dict)])
+            self._children[place] = Schema(self.root, [n for n in nodes if isinstance(n, dict)])
         return self._children[place]
 
     @cached_property
@@ -97,7 +119,7 @@ class Schema:
         pointer = node.get("$ref")
         if not isinstance(pointer, str) or not (pointer == "#" or pointer.startswith("#/")):
             return None
-        target: Any = self._root
+        target: Any = self.root
         for step in unquote(pointer).split("/")[1:]:
             key = step.replace("~1", "/").replace("~0", "~")
             try:
@@ -123,9 +145,19 @@ class Schema:
         return known[id(node)]
 
 
+def _named_types(spelling: str) -> list[str]:
+    """Reads `integer`, and also `int`, `List[str]`, `Optional[int]` and `int | None`."""
+    spelling = spelling.lower().removesuffix(", optional")
+    if spelling.startswith("optional[") and spelling.endswith("]"):
+        spelling = f"{spelling[len('optional[') : -1]}|null"
+    outer = re.sub(r"\[.*\]", "", spelling[:_LONGEST_TYPE_NAME])
+    return [_PYTHON_TYPES.get(name, name) for name in map(str.strip, outer.split("|"))]
+
+
 def _own_types(node: dict[str, Any]) -> frozenset[str]:
     named = _listed(node, "type") or [node.get("type")]
-    types = TYPES.intersection(name.lower() for name in named if isinstance(name, str)) or TYPES
+    types = TYPES.intersection(t for n in named if isinstance(n, str) for t in _named_types(n))
+    types = types or TYPES
     if "number" in types:
         types |= {"integer"}
     values = [node["const"]] if "const" in node else _listed(node, "enum")

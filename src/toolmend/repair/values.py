@@ -4,9 +4,11 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
-from toolmend.repair.errors import LimitReached, Malformed, NonFinite
-from toolmend.repair.literals import dump_json, parse_literal, put_once
-from toolmend.repair.schema import Schema, type_of
+from toolmend.repair.errors import LimitReached, Malformed, NonFinite, UnsafeLiteral
+from toolmend.repair.literals import Syntax, dump_json, parse_literal, put_once
+from toolmend.repair.schema import TYPES, Schema, type_of
+
+_WRAPPER_KEYS = ("arguments", "input")
 
 
 class Flag(Enum):
@@ -30,6 +32,20 @@ class Tree:
     """Child tags, which only the schema can tell to be an object or a list."""
 
     children: list[tuple[str, "Raw | Tree"]]
+
+
+def typed_arguments(written: dict[str, Any], schema: Schema, max_depth: int) -> dict[str, Any]:
+    """A call's arguments, taken out of their wrapper if they have one."""
+    arguments: dict[str, Any] = conform(_unwrapped(written, schema, max_depth), schema, max_depth)
+    return arguments
+
+
+def fits(arguments: dict[str, Any], schema: Schema) -> bool:
+    """Whether the arguments have every required key, no undeclared one, and the right types."""
+    return schema.required <= arguments.keys() and all(
+        schema.declares(key) and _has_type(value, schema.member(key).types or TYPES)
+        for key, value in arguments.items()
+    )
 
 
 def conform(value: object, schema: Schema, room: int) -> Any:
@@ -63,13 +79,27 @@ def read_arguments(text: str, max_depth: int) -> dict[str, Any]:
     return value
 
 
+def _unwrapped(written: dict[str, Any], schema: Schema, max_depth: int) -> object:
+    key, inner = next(iter(written.items()), ("", None))
+    if len(written) != 1 or key not in _WRAPPER_KEYS or not schema.rules_out(key):
+        return written
+    if isinstance(inner, Tree):
+        inner = _from_tree(inner, schema)
+    elif isinstance(inner, Raw | str):
+        try:
+            inner = parse_literal(inner if isinstance(inner, str) else inner.text, max_depth)
+        except Malformed:
+            return written
+    return inner if isinstance(inner, dict) and all(map(schema.declares, inner)) else written
+
+
 def _without_surplus_brace(text: str, max_depth: int) -> object:
     try:
-        return parse_literal(text, max_depth, python=False)
+        return parse_literal(text, max_depth)
     except Malformed:
         if not text.endswith("}"):
             raise
-        return parse_literal(text[:-1], max_depth, python=False)
+        return parse_literal(text[:-1], max_depth)
 
 
 def _from_tree(tree: Tree, schema: Schema) -> object:
@@ -92,8 +122,8 @@ def _from_text(raw: Raw, schema: Schema, room: int) -> Any:
     if raw.flag is Flag.STRING and may_be_string:
         return as_string
     try:
-        value = parse_literal(trimmed, room)
-    except NonFinite:
+        value = parse_literal(trimmed, room, Syntax.UNKNOWN if may_be_string else Syntax.JSON)
+    except UnsafeLiteral:
         if "string" in types or (not types and raw.flag is Flag.NONE and trimmed[0] not in "[{"):
             return as_string
         raise
@@ -105,13 +135,13 @@ def _from_text(raw: Raw, schema: Schema, room: int) -> Any:
     if not types:
         wins = raw.flag is Flag.LITERAL or (is_container and trimmed[0] != "(")
     elif "string" in types and raw.flag is Flag.NONE and not is_container:
-        wins = _fits(value, types) and text in (dump_json(value), repr(value))
+        wins = _has_type(value, types) and text in (dump_json(value), repr(value))
     else:
-        wins = _fits(value, types)
+        wins = _has_type(value, types)
     return conform(value, schema, room) if wins else as_string
 
 
-def _fits(value: object, types: frozenset[str]) -> bool:
+def _has_type(value: object, types: frozenset[str]) -> bool:
     # JSON Schema counts 3.0 as an integer.
     whole = isinstance(value, float) and value.is_integer() and "string" not in types
     return type_of(value) in types or (whole and "integer" in types)

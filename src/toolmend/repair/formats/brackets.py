@@ -69,7 +69,7 @@ def read_object(run: Candidate, *, is_last: bool) -> Reading[dict[str, Any]]:
         text += "}"
     elif is_last:
         yield from skip_surplus_brace(cursor)
-    value: dict[str, Any] = parse_literal(text, run.max_depth, python=False)
+    value: dict[str, Any] = parse_literal(text, run.max_depth)
     return value
 
 

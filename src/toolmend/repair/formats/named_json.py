@@ -25,4 +25,4 @@ def read_json_arguments(run: Candidate, *, is_last: bool) -> Reading[dict[str, o
         return (yield from read_object(run, is_last=is_last))
     start = cursor.offset
     yield from skip_string(cursor)
-    return read_arguments(parse_literal(cursor.slice(start), 1, python=False), run.max_depth)
+    return read_arguments(parse_literal(cursor.slice(start), 1), run.max_depth)
