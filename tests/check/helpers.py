@@ -10,11 +10,11 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from toolmend.check import probes, worker
-from toolmend.check.client import Chunk, Client, Connection, Response
-from toolmend.check.run import Plan, Run
+from toolmend.check.client import Chunk, Connection, Response, WorkerClient
+from toolmend.check.run import CheckRun, Plan
 from toolmend.check.trial import Target
 from toolmend.fixture import wire
-from toolmend.fixture.model import Rejection, Request, respond
+from toolmend.fixture.model import Question, Rejection, respond
 from toolmend.redact import Redactor
 
 KEY = "Zq81-not-a-known-pattern-Xw27"
@@ -54,7 +54,7 @@ def serving(behave, tls=None):
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     if tls:
         server.socket = tls.wrap_socket(server.socket, server_side=True)
-    server.behave, server.seen, server.ending = behave, [], threading.Event()
+    server.behave, server.seen, server.ending = behave, [], threading.TimedEvent()
     server.url = f"http{'s' if tls else ''}://127.0.0.1:{server.server_port}"
     thread = threading.Thread(target=server.serve_forever, args=(0.01,))
     thread.start()
@@ -73,7 +73,7 @@ def spoiled(spoil=lambda request, answer: None):
     def behave(http):
         if http.body is None:
             return http.send({"data": [{"id": "only-model"}]})
-        request = Request.parse(http.body, len(http.server.seen) - 1)
+        request = Question.parse(http.body, len(http.server.seen) - 1)
         answer = respond(request)
         try:
             spoil(request, answer)
@@ -95,7 +95,7 @@ def saying(text):
     return spoiled(spoil)
 
 
-class InProcessClient(Client):
+class InProcessClient(WorkerClient):
     """The worker's HTTP code without its process, for tests that send thousands of requests."""
 
     def send(self, url, body=None):
@@ -112,7 +112,7 @@ def run_probes(root, ids, *, client=None, repeat=1, min_pass_rate=1.0, **target)
     ids = probes.SUITES.get(ids, ids.split(","))
     plan = Plan(probes.select(ids), repeat=repeat, min_pass_rate=min_pass_rate)
     client = client or InProcessClient(Connection())
-    run = Run(client, Target(f"{root}/v1", "m", **target), plan, Redactor([KEY]))
+    run = CheckRun(client, Target(f"{root}/v1", "m", **target), plan, Redactor([KEY]))
     run.probe_directly(lambda probe, status: None)
     return run
 

@@ -15,13 +15,13 @@ from tests.check.helpers import (
     spoiled,
 )
 from toolmend.check.client import Chunk, Connection, Response
-from toolmend.check.events import Event
+from toolmend.check.events import TimedEvent
 from toolmend.check.probes.values import silence_warning
 from toolmend.check.reply import Reply
 from toolmend.check.reports.html import render_html
 from toolmend.fixture import wire
 from toolmend.fixture.faults import FAULTS
-from toolmend.fixture.model import Call, Rejection, Request, respond
+from toolmend.fixture.model import AnswerCall, Question, Rejection, respond
 
 
 def editing(old, new):
@@ -54,11 +54,11 @@ def wrong_tool(request, answer):
 
 def stops_at_marker(request, answer):
     text = json.loads(answer.calls[0].arguments)["text"]
-    answer.calls = [Call.of("write_file", {"text": text.partition("</tool_call>")[0]})]
+    answer.calls = [AnswerCall.of("write_file", {"text": text.partition("</tool_call>")[0]})]
 
 
 def never_the_same(request, answer):
-    answer.calls = [Call.of("set_timer", {"minutes": request.number})]
+    answer.calls = [AnswerCall.of("set_timer", {"minutes": request.number})]
 
 
 def empties_the_last(request, answer):
@@ -105,7 +105,7 @@ CASES = [
     ("cut-off", ignores_limit, "fail", "server", "whole value came"),
     (
         "cut-off",
-        setting(calls=[Call("write_file", "{}")], finish="tool_calls"),
+        setting(calls=[AnswerCall("write_file", "{}")], finish="tool_calls"),
         *("fail", "server", "was cut off"),
     ),
     ("verbatim", stops_at_marker, "fail", "server", "stops at </tool_call>"),
@@ -205,7 +205,7 @@ def test_extra_body_is_sent_but_never_undoes_a_probe():
     [([0, 1, 30], True), ([0, 1, 9], False), ([0, 11, 22, 33], False), ([40], True)],
 )
 def test_a_long_silence_is_a_warning(times, warns):
-    reply = Reply(True, events=[Event(at, "") for at in times], token_times=times)
+    reply = Reply(True, events=[TimedEvent(at, "") for at in times], token_times=times)
     assert bool(silence_warning(reply)) is warns
 
 
@@ -241,7 +241,7 @@ class Garbling(InProcessClient):
         return value
 
     def send(self, url, body=None):
-        answer = respond(Request.parse(body, 0))
+        answer = respond(Question.parse(body, 0))
         if body["stream"]:
             events = [e[6:] for e in wire.stream_events(answer, with_usage=True)][:-1][-12:]
             texts = [json.dumps(self.garbled(json.loads(event), 0.02)) for event in events]

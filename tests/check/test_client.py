@@ -11,7 +11,7 @@ import pytest
 import trustme
 
 from tests.check.helpers import KEY, serving
-from toolmend.check.client import Client, Connection
+from toolmend.check.client import Connection, WorkerClient
 
 
 @pytest.fixture
@@ -28,7 +28,7 @@ def workers(monkeypatch):
 
 def fetch(behave, **limits):
     with serving(behave) as server:
-        return Client(Connection(**limits)).send(server.url, {})
+        return WorkerClient(Connection(**limits)).send(server.url, {})
 
 
 def trickling(start):
@@ -135,7 +135,7 @@ def test_a_connection_left_open_after_done_is_no_timeout():
 def test_a_refused_connection():
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
-        response = Client(Connection()).send(f"http://127.0.0.1:{unused.getsockname()[1]}")
+        response = WorkerClient(Connection()).send(f"http://127.0.0.1:{unused.getsockname()[1]}")
     assert response.problem.kind == "refused"
 
 
@@ -144,5 +144,8 @@ def test_a_private_authority_needs_its_file(tmp_path):
     authority.issue_cert("127.0.0.1").configure_cert(context)
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
     with serving(lambda http: http.send({}), tls=context) as server:
-        assert Client(Connection()).send(server.url).problem.kind == "certificate"
-        assert Client(Connection(ca_file=str(tmp_path / "ca.pem"))).send(server.url).body == b"{}"
+        assert WorkerClient(Connection()).send(server.url).problem.kind == "certificate"
+        assert (
+            WorkerClient(Connection(ca_file=str(tmp_path / "ca.pem"))).send(server.url).body
+            == b"{}"
+        )

@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.check.helpers import outcome, run_probes, serving, spoiled
-from toolmend.check.client import Client, Connection
+from toolmend.check.client import Connection, WorkerClient
 from toolmend.check.probes import kit
 from toolmend.check.toolfile import read_tools
 from toolmend.fixture.model import Rejection
@@ -141,6 +141,6 @@ def test_a_hang_is_the_servers_fault():
         behave,
         "awkward-schemas",
         own_tools=({"type": "function", "function": slow},),
-        client=Client(Connection(timeout=1.5)),
+        client=WorkerClient(Connection(timeout=1.5)),
     )
     assert (found["blame"], found["culprits"][0]["keyword"]) == ("server", "minProperties")

@@ -9,7 +9,7 @@ from tests.check.helpers import KEY, outcomes, run_probes, saying, serving, spoi
 from toolmend.check.probes import kit
 from toolmend.check.reports.html import render_html
 from toolmend.check.trace import TRACE_BYTES
-from toolmend.fixture.model import Call
+from toolmend.fixture.model import AnswerCall
 
 TOKEN = "sk-" + "Qv5Rw6" * 5
 PASSWORD = "Jk4-hunter-Pm9"
@@ -78,7 +78,7 @@ def test_shortening_a_quotation_never_leaves_half_a_secret(padding):
 def test_credentials_in_a_call_stay_out_of_the_reason_and_the_evidence(arguments):
     def spoil(request, answer):
         text = json.loads(answer.calls[0].arguments)["text"]
-        answer.calls = [Call("echo", arguments.replace("@", text).replace("#", PASSWORD))]
+        answer.calls = [AnswerCall("echo", arguments.replace("@", text).replace("#", PASSWORD))]
 
     saved, _ = everything_saved(spoiled(spoil), "echo,echo-stream")
     assert "password" in saved

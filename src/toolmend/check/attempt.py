@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from toolmend.check.advice import advice_for
-from toolmend.check.client import SYNTHETIC_HEADER, Client
+from toolmend.check.client import SYNTHETIC_HEADER, WorkerClient
 from toolmend.check.finding import BY_SEVERITY, FAILED, PASS, Blame, Finding
 from toolmend.check.probes.kit import Probe
 from toolmend.check.trace import safe_line, trace_of
@@ -14,7 +14,7 @@ MODE_NAMES = {False: "whole", True: "streamed"}
 
 
 @dataclass
-class Attempt:
+class ProbeAttempt:
     status: str = PASS
     reason: str = ""
     code: str | None = None
@@ -36,10 +36,10 @@ class Attempt:
 
 
 def attempt_probe(
-    probe: Probe, client: Client, target: Target, redactor: Redactor, seed: str
-) -> Attempt:
+    probe: Probe, client: WorkerClient, target: Target, redactor: Redactor, seed: str
+) -> ProbeAttempt:
     trial = Trial(client, target, redactor, seed)
-    attempt = Attempt()
+    attempt = ProbeAttempt()
     findings: list[Finding] = []
     for streamed in probe.modes:
         found = trial.run(probe.run, streamed=streamed)
@@ -74,7 +74,9 @@ def _rank(finding: Finding) -> tuple[bool, bool, int]:
     )
 
 
-def _explain(attempt: Attempt, findings: list[Finding], trial: Trial, redactor: Redactor) -> None:
+def _explain(
+    attempt: ProbeAttempt, findings: list[Finding], trial: Trial, redactor: Redactor
+) -> None:
     worst = min(findings, key=_rank)
     alike = [finding for finding in findings if finding.code == worst.code]
     exchanges = trial.exchanges

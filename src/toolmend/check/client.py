@@ -73,7 +73,7 @@ class Connection:
         return found
 
 
-class Client:
+class WorkerClient:
     """Safe to share between threads. Closing it kills and reaps every worker."""
 
     def __init__(self, connection: Connection) -> None:

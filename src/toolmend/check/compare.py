@@ -13,7 +13,7 @@ NOT_RUN = "not run"
 
 
 @dataclass(frozen=True)
-class Outcome:
+class SavedOutcome:
     status: str
     reason: str
     passed: int
@@ -29,7 +29,7 @@ class SavedRun:
     name: str
     model: str
     synthetic: bool
-    outcomes: dict[str, Outcome]
+    outcomes: dict[str, SavedOutcome]
 
 
 def load_run(path: Path) -> SavedRun:
@@ -60,15 +60,15 @@ def load_run(path: Path) -> SavedRun:
     return SavedRun(name, str(results.get("model", "")), results.get("synthetic") is True, outcomes)
 
 
-def _outcome(probe: dict[str, Any]) -> Outcome:
+def _outcome(probe: dict[str, Any]) -> SavedOutcome:
     status = probe["status"]
     passed, failed = probe.get("passed"), probe.get("failed")
     if not (type(passed) is int and type(failed) is int and passed >= 0 and failed >= 0):
         passed, failed = int(status == PASS), int(status in FAILED)
-    return Outcome(status, str(probe.get("reason", "")), passed, failed)
+    return SavedOutcome(status, str(probe.get("reason", "")), passed, failed)
 
 
-def regressed(first: Outcome, last: Outcome) -> bool:
+def regressed(first: SavedOutcome, last: SavedOutcome) -> bool:
     """A pass became a failure, or the pass rate fell below the first run's 95% interval."""
     if first.status == PASS and last.status in FAILED:
         return True

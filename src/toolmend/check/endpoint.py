@@ -5,7 +5,7 @@ from urllib.parse import urlsplit
 
 from toolmend.check import strict_json
 from toolmend.check.advice import advice_for_code
-from toolmend.check.client import Client
+from toolmend.check.client import WorkerClient
 from toolmend.check.reply import http_problem
 from toolmend.urls import server_root
 
@@ -30,7 +30,7 @@ def candidate_bases(typed: str) -> list[str]:
     return [root, f"{root}/v1"] if pasted_endpoint and prefix else [f"{root}/v1", root]
 
 
-def choose_base(client: Client, candidates: list[str]) -> str:
+def choose_base(client: WorkerClient, candidates: list[str]) -> str:
     """Of several candidates, the first at which the server lists its models."""
     if len(candidates) > 1:
         for base in candidates:
@@ -43,7 +43,7 @@ def choose_base(client: Client, candidates: list[str]) -> str:
     return candidates[0]
 
 
-def only_model(client: Client, base: str) -> str:
+def only_model(client: WorkerClient, base: str) -> str:
     url = f"{base}/models"
     response = client.send(url)
     if response.problem or response.status != 200:

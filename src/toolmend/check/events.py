@@ -17,7 +17,7 @@ _FIELDS = (b"data", b"event", b"id", b"retry", b"")
 
 
 @dataclass(frozen=True)
-class Event:
+class TimedEvent:
     at: float
     data: str
     name: str = "message"
@@ -29,7 +29,7 @@ def looks_like_events(body: bytes) -> bool:
     return start.startswith(tuple(name + b":" for name in _FIELDS))
 
 
-def read_events(chunks: Sequence[Chunk]) -> list[Event]:
+def read_events(chunks: Sequence[Chunk]) -> list[TimedEvent]:
     """The events that have data, each with the time at which its last data line was complete."""
     events = []
     data: list[str] = []
@@ -39,7 +39,7 @@ def read_events(chunks: Sequence[Chunk]) -> list[Event]:
         value = value.removeprefix(" ")
         if not line:
             if data:
-                events.append(Event(arrived, "\n".join(data), name or "message"))
+                events.append(TimedEvent(arrived, "\n".join(data), name or "message"))
             data, name = [], ""
         elif field == "data":
             data.append(value)
@@ -47,7 +47,7 @@ def read_events(chunks: Sequence[Chunk]) -> list[Event]:
         elif field == "event":
             name = value
     if data:
-        events.append(Event(arrived, "\n".join(data), name or "message", terminated=False))
+        events.append(TimedEvent(arrived, "\n".join(data), name or "message", terminated=False))
     return events
 
 

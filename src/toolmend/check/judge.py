@@ -21,7 +21,7 @@ from toolmend.check.finding import (
     unclear_fault,
 )
 from toolmend.check.markup import find_markup
-from toolmend.check.reply import Call, Reply
+from toolmend.check.reply import ReceivedCall, Reply
 from toolmend.check.strict_json import Difference, first_difference, spell_path, type_name
 from toolmend.redact import MASK, Redactor, is_credential
 
@@ -134,7 +134,7 @@ class Judge:
         functions = (tool["function"] for tool in self.request.get("tools", []))
         return {function["name"]: function.get("parameters", {}) for function in functions}
 
-    def _well_formed(self, call: Call) -> None:
+    def _well_formed(self, call: ReceivedCall) -> None:
         for part in ("id", "type", "name"):
             if not getattr(call, part).strip():
                 raise server_fault("protocol", f"a call has no {part}")
@@ -147,7 +147,7 @@ class Judge:
     def _wrong_finish(self, expected: str) -> str:
         return f'the finish reason is {self.quote(self.reply.finish)}, expected "{expected}"'
 
-    def arguments(self, call: Call) -> dict[str, Any]:
+    def arguments(self, call: ReceivedCall) -> dict[str, Any]:
         if not call.arguments.strip():
             raise server_fault("arguments", 'the arguments are empty, not a JSON object like "{}"')
         try:

@@ -10,13 +10,13 @@ from typing import Any
 
 from toolmend.check import strict_json
 from toolmend.check.client import Problem, Response
-from toolmend.check.events import Event, looks_like_events, read_events
+from toolmend.check.events import TimedEvent, looks_like_events, read_events
 
 DONE = "[DONE]"
 
 
 @dataclass
-class Call:
+class ReceivedCall:
     id: str = ""
     type: str = ""
     name: str = ""
@@ -32,14 +32,14 @@ class Reply:
     problem: Problem | None = None  # set when there is no usable reply
     content: str = ""
     reasoning: str = ""
-    calls: list[Call] = field(default_factory=list)
+    calls: list[ReceivedCall] = field(default_factory=list)
     finish: str | None = None
     breaches: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     prompt_tokens: int | None = None
     completion_tokens: int | None = None
     server_build: str = ""
-    events: list[Event] = field(default_factory=list)
+    events: list[TimedEvent] = field(default_factory=list)
     token_times: list[float] = field(default_factory=list)
 
     @property
@@ -151,7 +151,7 @@ def _read_text(reply: Reply, message: dict[str, Any]) -> tuple[str, str]:
     return _typed(reply, message, "content", str), reasoning if isinstance(reasoning, str) else ""
 
 
-def _read_calls(reply: Reply, message: dict[str, Any]) -> list[tuple[Any, Call]]:
+def _read_calls(reply: Reply, message: dict[str, Any]) -> list[tuple[Any, ReceivedCall]]:
     """Each call, or piece of one, with its stream index."""
     calls = []
     for entry in _typed(reply, message, "tool_calls", list):
@@ -159,7 +159,7 @@ def _read_calls(reply: Reply, message: dict[str, Any]) -> list[tuple[Any, Call]]
             reply.breaches.append("an entry of `tool_calls` is not an object")
             continue
         function = _typed(reply, entry, "function", dict)
-        call = Call(
+        call = ReceivedCall(
             _typed(reply, entry, "id", str),
             _typed(reply, entry, "type", str),
             _typed(reply, function, "name", str),
@@ -187,7 +187,7 @@ class _StreamReader:
 
     def __init__(self, reply: Reply) -> None:
         self._reply = reply
-        self._calls: dict[int, Call] = {}
+        self._calls: dict[int, ReceivedCall] = {}
         self._arguments: dict[int, list[str]] = {}
         self._content: list[str] = []
         self._reasoning: list[str] = []
@@ -237,12 +237,12 @@ class _StreamReader:
                 reply.breaches.append("the stream has more than one finish reason")
             reply.finish = finish
 
-    def _join(self, index: Any, piece: Call) -> None:
+    def _join(self, index: Any, piece: ReceivedCall) -> None:
         reply = self._reply
         if type(index) is not int:
             reply.breaches.append("a streamed call has no integer index")
             index = 0
-        call = self._calls.setdefault(index, Call())
+        call = self._calls.setdefault(index, ReceivedCall())
         arguments = self._arguments.setdefault(index, [])
         if piece.id and piece.id == call.id:
             reply.warnings.append("a call's id is repeated in later deltas; some clients join them")

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from toolmend.check.advice import advice_for_code
-from toolmend.check.attempt import MODE_NAMES, Attempt
+from toolmend.check.attempt import MODE_NAMES, ProbeAttempt
 from toolmend.check.finding import BY_SEVERITY, FAIL, FAILED, PASS, Blame
 from toolmend.check.probes.kit import Probe
 from toolmend.check.trial import Json
@@ -30,7 +30,7 @@ def wilson_interval(passed: int, runs: int) -> tuple[float, float]:
     return max(0.0, centre - half), min(1.0, centre + half)
 
 
-def blame_one_mode_faults(attempts: dict[Probe, list[Attempt]]) -> None:
+def blame_one_mode_faults(attempts: dict[Probe, list[ProbeAttempt]]) -> None:
     """A fault that shows in only one mode, on every repeat, is the server's."""
     for probe, own in attempts.items():
         paired = [
@@ -49,7 +49,7 @@ def blame_one_mode_faults(attempts: dict[Probe, list[Attempt]]) -> None:
                     run.reason += f"; the same request passes when {mode}"
 
 
-def summarise(attempts: Sequence[Attempt], min_pass_rate: float) -> Json:
+def summarise(attempts: Sequence[ProbeAttempt], min_pass_rate: float) -> Json:
     passed = sum(attempt.status == PASS for attempt in attempts)
     failures = [attempt for attempt in attempts if attempt.status in FAILED]
     # A run that is inconclusive or unsupported counts neither way.
@@ -84,17 +84,17 @@ def summarise(attempts: Sequence[Attempt], min_pass_rate: float) -> Json:
     }
 
 
-def _typical(attempts: Sequence[Attempt]) -> Attempt:
+def _typical(attempts: Sequence[ProbeAttempt]) -> ProbeAttempt:
     """The first of the commonest outcome, or a pass if there are none."""
     counts = Counter(attempt.code for attempt in attempts)
     return min(
         attempts,
         key=lambda a: (-counts[a.code], a.blame != Blame.SERVER, BY_SEVERITY.index(a.status)),
-        default=Attempt(),
+        default=ProbeAttempt(),
     )
 
 
-def _verdict(attempt: Attempt) -> Json:
+def _verdict(attempt: ProbeAttempt) -> Json:
     return {
         "status": attempt.status,
         "reason": attempt.reason or "as expected",

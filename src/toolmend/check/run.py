@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from importlib.metadata import version
 
-from toolmend.check.attempt import Attempt, attempt_probe
-from toolmend.check.client import Client
+from toolmend.check.attempt import ProbeAttempt, attempt_probe
+from toolmend.check.client import WorkerClient
 from toolmend.check.finding import BY_SEVERITY
 from toolmend.check.probes.kit import Probe
 from toolmend.check.results import SCHEMA_VERSION, blame_one_mode_faults, gate_is_met, summarise
@@ -34,14 +34,16 @@ class Plan:
     synthetic: bool = False
 
 
-class Run:
+class CheckRun:
     """Collects attempts as they end, so that an interrupted run can still be reported."""
 
-    def __init__(self, client: Client, target: Target, plan: Plan, redactor: Redactor) -> None:
+    def __init__(
+        self, client: WorkerClient, target: Target, plan: Plan, redactor: Redactor
+    ) -> None:
         self.target = target
         self.plan = plan
         self.interrupted = False
-        self.attempts: dict[str, dict[Probe, list[Attempt]]] = {}
+        self.attempts: dict[str, dict[Probe, list[ProbeAttempt]]] = {}
         self._client = client
         self._redactor = redactor
         self._seed = secrets.token_hex(16)
@@ -62,7 +64,7 @@ class Run:
         self._probe(PROXY, replace(self.target, base_url=base_url), progress)
 
     def _probe(self, route: str, target: Target, progress: Progress) -> None:
-        finished: dict[tuple[Probe, int], Attempt] = {}
+        finished: dict[tuple[Probe, int], ProbeAttempt] = {}
         jobs = [(probe, n) for probe in self.plan.probes for n in range(self.plan.repeat)]
 
         def work(probe: Probe, number: int) -> None:
@@ -93,7 +95,7 @@ class Run:
         cures = [run.cure for run in self._all(DIRECT) if run.cure is not None]
         return sorted({flag for cure in cures for flag in cure}) if cures else None
 
-    def _all(self, route: str) -> list[Attempt]:
+    def _all(self, route: str) -> list[ProbeAttempt]:
         return [run for runs in self.attempts.get(route, {}).values() for run in runs]
 
     def _is_synthetic(self) -> bool:

@@ -8,10 +8,10 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from toolmend.check import strict_json
-from toolmend.check.events import Event
+from toolmend.check.events import TimedEvent
 from toolmend.check.finding import PASS
 from toolmend.check.reply import Reply
-from toolmend.check.trial import Exchange, Json
+from toolmend.check.trial import Evidence, Json
 from toolmend.redact import MASK, Redactor, is_credential
 
 TRACE_BYTES = 256 * 1024
@@ -39,7 +39,7 @@ def safe_url(url: str, redactor: Redactor) -> str:
     return url.removesuffix(path) + safe_line(path, redactor)
 
 
-def trace_of(exchange: Exchange, redactor: Redactor, secret_headers: Sequence[str]) -> Json:
+def trace_of(exchange: Evidence, redactor: Redactor, secret_headers: Sequence[str]) -> Json:
     return _Tracer(redactor, secret_headers).trace(exchange)
 
 
@@ -53,7 +53,7 @@ class _Tracer:
         self._secret_headers = secret_headers
         self._truncated = False
 
-    def trace(self, exchange: Exchange) -> Json:
+    def trace(self, exchange: Evidence) -> Json:
         redactor, reply, finding = self._redactor, exchange.reply, exchange.finding
         body = redactor.data(exchange.request)
         if _size(body) > _REQUEST_BYTES:
@@ -98,7 +98,7 @@ class _Tracer:
         )
         return self._fit(text, _VALUE_BYTES)
 
-    def _headers(self, exchange: Exchange) -> list[list[str]]:
+    def _headers(self, exchange: Evidence) -> list[list[str]]:
         headers = exchange.response.headers
         self._truncated |= len(headers) > _MOST_HEADERS
         given = {name.lower() for name in self._secret_headers}
@@ -122,7 +122,7 @@ class _Tracer:
                 return self._redactor.text(text)
         return json.dumps(masked, ensure_ascii=False)
 
-    def _events(self, events: Sequence[Event], room: int) -> list[Json]:
+    def _events(self, events: Sequence[TimedEvent], room: int) -> list[Json]:
         values = [_parsed(event.data) for event in events]
         _mask_across_events(values, self._redactor.pieces)
         texts = [event.data for event in events]

@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from toolmend.check.client import Cancelled, Client, Response
+from toolmend.check.client import Cancelled, Response, WorkerClient
 from toolmend.check.diagnosis import diagnose
 from toolmend.check.endpoint import CHAT_PATH
 from toolmend.check.finding import ERROR, FAIL, FAILED, Blame, Finding
@@ -15,7 +15,7 @@ from toolmend.check.reply import Reply, read_reply
 from toolmend.redact import Redactor
 
 Json = dict[str, Any]
-Rule = Callable[[Judge], object]
+Criterion = Callable[[Judge], object]
 
 # --extra-body may not set these: they are what the probes test.
 PROBE_FIELDS = ("model", "messages", "tools", "tool_choice", "stream")
@@ -33,7 +33,7 @@ class Target:
 
 
 @dataclass
-class Exchange:
+class Evidence:
     label: str
     url: str
     request: Json
@@ -46,11 +46,11 @@ class Exchange:
 class Trial:
     """What a probe is given. `streamed` is the mode in which its requests go by default."""
 
-    def __init__(self, client: Client, target: Target, redactor: Redactor, seed: str) -> None:
+    def __init__(self, client: WorkerClient, target: Target, redactor: Redactor, seed: str) -> None:
         self.target = target
         self.streamed = False
         self.random = random.Random(seed)
-        self.exchanges: list[Exchange] = []
+        self.exchanges: list[Evidence] = []
         self.findings: list[Finding] = []
         self.warnings: list[str] = []
         self._client = client
@@ -86,20 +86,20 @@ class Trial:
         named = {"type": "function", "function": {"name": name}}
         return named if self.target.force == "named" else "required"
 
-    def ask(self, label: str, body: Json, rule: Rule, expected: Any = None) -> Reply:
+    def ask(self, label: str, body: Json, rule: Criterion, expected: Any = None) -> Reply:
         """Sends a request and judges its reply by `rule`. Raises what the rule finds."""
         exchange = self.observe(label, body, rule, expected)
         if exchange.finding:
             raise exchange.finding
         return exchange.reply
 
-    def observe(self, label: str, body: Json, rule: Rule, expected: Any = None) -> Exchange:
+    def observe(self, label: str, body: Json, rule: Criterion, expected: Any = None) -> Evidence:
         """Like `ask`, but a finding is only recorded: for controls."""
         request = self._complete(body)
         url = self.target.base_url + CHAT_PATH
         response = self._client.send(url, request)
         reply = read_reply(response, streamed=request["stream"])
-        exchange = Exchange(label, url, request, response, reply, expected)
+        exchange = Evidence(label, url, request, response, reply, expected)
         self.exchanges.append(exchange)
         self.warnings += reply.warnings
         if finding := self._apply(rule, request, reply):
@@ -120,14 +120,14 @@ class Trial:
             request["max_completion_tokens"] = request.pop("max_tokens")
         return request | {key: value for key, value in settings.items() if key not in request}
 
-    def _apply(self, rule: Rule, request: Json, reply: Reply) -> Finding | None:
+    def _apply(self, rule: Criterion, request: Json, reply: Reply) -> Finding | None:
         try:
             rule(Judge(request, reply, self._redactor))
         except Finding as finding:
             return finding
         return None
 
-    def _diagnosed(self, finding: Finding, exchange: Exchange, rule: Rule) -> Finding:
+    def _diagnosed(self, finding: Finding, exchange: Evidence, rule: Criterion) -> Finding:
         request, reply = exchange.request, exchange.reply
         if reply.problem or not (finding.status == FAIL or finding.code == "no-attempt"):
             return finding

@@ -8,12 +8,12 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from toolmend.check import output
-from toolmend.check.client import Client
+from toolmend.check.client import WorkerClient
 from toolmend.check.diagnosis import proxy_options
 from toolmend.check.endpoint import NoModel, choose_base, only_model
 from toolmend.check.reports.junit import render_junit
 from toolmend.check.reports.markdown import render_markdown
-from toolmend.check.run import DIRECT, Run
+from toolmend.check.run import DIRECT, CheckRun
 from toolmend.check.trace import safe_line, safe_url
 from toolmend.check.trial import Json, Target
 from toolmend.cli import check_terminal as terminal
@@ -34,7 +34,7 @@ def check(options: CheckOptions) -> int:
     return EXIT_INTERRUPTED if results["interrupted"] else int(not results["ok"])
 
 
-def run_and_report(options: CheckOptions, prefix: str) -> tuple[Run, Json, Path]:
+def run_and_report(options: CheckOptions, prefix: str) -> tuple[CheckRun, Json, Path]:
     """Returns the run, its results and their directory. Bad usage is found before any request."""
     bases, plan, connection = options.bases(), options.plan(), options.connection()
     extra_body, own = options.body_fields(), options.own_tools()
@@ -48,7 +48,7 @@ def run_and_report(options: CheckOptions, prefix: str) -> tuple[Run, Json, Path]
     with contextlib.ExitStack() as stack:
         directory = stack.enter_context(_output_directory(options, prefix))
         stack.enter_context(_terminate_as_interrupt())
-        client = stack.enter_context(contextlib.closing(Client(connection)))
+        client = stack.enter_context(contextlib.closing(WorkerClient(connection)))
         if options.synthetic:
             from toolmend.fixture.server import running_fixture
 
@@ -56,7 +56,7 @@ def run_and_report(options: CheckOptions, prefix: str) -> tuple[Run, Json, Path]
             bases = [stack.enter_context(running_fixture(fault)) + "/v1"]
         base_url, model = _find_endpoint(client, bases, options.model, redactor)
         target = Target(base_url, model, options.force, extra_body, tuple(own.tools))
-        run = Run(client, target, plan, redactor)
+        run = CheckRun(client, target, plan, redactor)
         terminal.note(f"Checking {safe_line(model, redactor)} at {safe_url(base_url, redactor)}")
         try:
             _probe(run, options)
@@ -79,7 +79,7 @@ def run_and_report(options: CheckOptions, prefix: str) -> tuple[Run, Json, Path]
     return run, results, directory
 
 
-def _probe(run: Run, options: CheckOptions) -> None:
+def _probe(run: CheckRun, options: CheckOptions) -> None:
     with terminal.progress("direct", run.plan) as progress:
         run.probe_directly(progress)
     if options.with_proxy:
@@ -96,7 +96,7 @@ def _probe(run: Run, options: CheckOptions) -> None:
 
 
 def _find_endpoint(
-    client: Client, bases: list[str], model: str | None, redactor: Redactor
+    client: WorkerClient, bases: list[str], model: str | None, redactor: Redactor
 ) -> tuple[str, str]:
     try:
         base_url = choose_base(client, bases)

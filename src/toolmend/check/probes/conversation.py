@@ -10,7 +10,7 @@ from toolmend.check.finding import (
 )
 from toolmend.check.judge import Judge
 from toolmend.check.probes import kit
-from toolmend.check.trial import Exchange, Json, Trial
+from toolmend.check.trial import Evidence, Json, Trial
 
 LONG_CONTEXT_CHARS = 56_000
 # Twice the input is nearly twice the tokens; the template and the tool are the same in both.
@@ -104,7 +104,7 @@ def long_context(trial: Trial) -> None:
             if finding.code != "context":  # a clear refusal is an honest answer
                 raise
 
-    def observe(label: str, lines: list[str]) -> Exchange:
+    def observe(label: str, lines: list[str]) -> Evidence:
         messages = [kit.user(f"Remember this. My parcel label is {wanted.arguments['text']}.")]
         # Several turns, because some servers drop whole turns and others cut within one.
         for start in range(0, len(lines), 50):
