@@ -54,7 +54,7 @@ def serving(behave, tls=None):
     server = ThreadingHTTPServer(("127.0.0.1", 0), Handler)
     if tls:
         server.socket = tls.wrap_socket(server.socket, server_side=True)
-    server.behave, server.seen, server.ending = behave, [], threading.TimedEvent()
+    server.behave, server.seen, server.ending = behave, [], threading.Event()
     server.url = f"http{'s' if tls else ''}://127.0.0.1:{server.server_port}"
     thread = threading.Thread(target=server.serve_forever, args=(0.01,))
     thread.start()
