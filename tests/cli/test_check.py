@@ -226,7 +226,7 @@ def test_on_a_terminal_there_is_colour_and_none_of_the_servers_escapes():
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL])
 def test_no_worker_outlives_the_command(stop, tmp_path):
-    waiting, dropped = threading.Event(), threading.TimedEvent()
+    waiting, dropped = threading.Event(), threading.Event()
 
     def behave(http):
         if len(http.server.seen) == 1:
