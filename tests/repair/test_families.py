@@ -144,7 +144,9 @@ def test_a_quoted_call_is_an_example(family, quote):
 def test_the_rules(family):
     text = RENDER[family](CALLS)
     assert judge(text + "\n\nThat is all.").rule == "not-at-end"
-    assert judge(text + "\n\nAnd then:\n\n" + LEAK).rule == "earlier-call"
+    assert judge(text + "\n\nAnd then:\n\n" + LEAK).rule == (
+        "not-at-end" if text.endswith("<|call|>") else "earlier-call"  # a stop token ends the reply
+    )
     assert judge(text, Ending.CUT).rule == "truncated"
     assert judge(text, tool_choice="none").rule == "choice-none"
     assert judge(text, tool_choice={"function": {"name": "note"}}).rule == "not-chosen"

@@ -49,6 +49,11 @@ def repair_options(command: F) -> F:
                 help="Also repair wrapped calls to tools that the request does not declare.",
             ),
             option(
+                "--repair-anywhere",
+                is_flag=True,
+                help="Also repair calls that prose follows, and so unquoted examples too.",
+            ),
+            option(
                 "--fix-arguments",
                 is_flag=True,
                 help="Hold structured calls until complete, and fix their JSON and value types.",

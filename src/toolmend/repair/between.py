@@ -1,23 +1,31 @@
 """What may stand between the blocks of a run, and after its last."""
 
+from enum import Enum, auto
+
 from toolmend.repair.cursor import Cursor, Match, Reading
-from toolmend.repair.formats.markers import Entry, markers
-from toolmend.repair.formats.shape import CLOSES_CALL, CLOSES_SECTION, CLOSING_TAG, Bare, has_opener
-from toolmend.repair.formats.table import END_OF_TURN, FAMILIES, THINK_CLOSERS
+from toolmend.repair.formats.markers import STOP_TOKEN, TOKEN_CLOSER, Entry, markers
+from toolmend.repair.formats.shape import CLOSES_CALL, CLOSES_SECTION, Bare, has_opener
+from toolmend.repair.formats.table import THINK_CLOSERS
 from toolmend.repair.pattern import Pattern, pattern
-from toolmend.repair.run import Run
+from toolmend.repair.run import Progress, Run, Wrapper
 from toolmend.repair.verdict import Rule
 
 Start = tuple[Entry, Match]
 
 _THINK_CLOSER = pattern(f"({','.join(THINK_CLOSERS)})")
-_END_OF_TURN = pattern(f"({','.join(END_OF_TURN)})")
-_CLOSERS = {c for f in FAMILIES for shape in f.shapes for c in (shape.closer, shape.inner)}
-# Any family's closer may be left over, also those that are tokens and do not look like tags.
-_TOKEN_CLOSER = pattern(
-    f"({','.join(sorted(c for c in _CLOSERS if c.startswith(('<|', '<｜', '<t'))))})"
-)
+_SURPLUS_CLOSER = pattern("(</{tag}>,[/{word}],[END_{word}])")
+# Only the last bracket is lost, and the line ends there.
+_CLOSER_WITHOUT_BRACKET = pattern("</{word}{blanks}(\n,{end})")
 _SEPARATORS = (";", ",")
+_MOST_SURPLUS_CLOSERS = 64
+
+
+class Sequel(Enum):
+    """What follows a run's last block."""
+
+    NOTHING = auto()
+    PROSE = auto()
+    NEXT_TURN = auto()  # prose, but after a stop token
 
 
 def match_start(cursor: Cursor, entries: list[Entry], *, chained: bool) -> Reading[Start | None]:
@@ -44,39 +52,68 @@ def _marked_start(cursor: Cursor) -> Reading[Start | None]:
     return (yield from match_start(cursor, entries, chained=False))
 
 
-def read_gap(run: Run) -> Reading[Start | bool]:
-    """Read on from a block's end: the next block, or else whether the message ends here."""
+def read_gap(run: Run) -> Reading[Start | Sequel]:
+    """Read on from a block's end, to the next block or to whatever ends the run."""
     cursor = run.cursor
-    if run.broken and (start := (yield from _skip_wreck(run))):
+    if run.progress is Progress.BROKEN and (start := (yield from _skip_broken_block(run))):
         return start
+    sequel = Sequel.PROSE
     after_thinking: int | None = None
     while char := (yield from cursor.skip_space()):
         offset = cursor.offset
-        if (yield from _take_own_closer(run)):
-            continue
+        if (yield from cursor.peek(STOP_TOKEN)):
+            sequel = Sequel.NEXT_TURN
+        if run.value_end and (yield from cursor.peek(run.value_end)):
+            run.refuse(Rule.MALFORMED)  # what seemed to end the last value may have been data
         if (yield from cursor.take(_THINK_CLOSER)):
             after_thinking = offset if after_thinking is None else after_thinking
-        elif closer := (yield from cursor.take(CLOSING_TAG)):
-            if CLOSES_CALL.search(closer[0]):
-                is_section = bool(CLOSES_SECTION.search(closer[0]))
-                run.saw_closer(of_wrapper=is_section, outermost=is_section)
-        elif after_thinking is None and (start := (yield from _next_block(run, char))):
-            return start
-        elif (yield from cursor.take(_TOKEN_CLOSER)):
-            if not run.unended:
-                run.saw_closer(of_wrapper=True, outermost=run.unmarked)
-        elif not (yield from cursor.take(_END_OF_TURN)):
-            if after_thinking is not None:
-                cursor.rewind(after_thinking)  # the run was a draft; the answer starts there
-            elif run.unended and not run.broken:
-                run.broken = True
-                run.refuse(Rule.MALFORMED)
-                return (yield from read_gap(run))
+        elif not (yield from _take_closer(run)):
+            if after_thinking is None and (start := (yield from _next_block(run, char))):
+                return start
+            if not (yield from _take_token(run)):
+                return (yield from _meet_prose(run, sequel, after_thinking))
+        run.end = cursor.offset
+    return Sequel.NOTHING
+
+
+def _meet_prose(run: Run, sequel: Sequel, after_thinking: int | None) -> Reading[Start | Sequel]:
+    if after_thinking is not None:
+        run.cursor.rewind(after_thinking)  # the run was a draft; the answer starts there
+        run.end = after_thinking
+        return Sequel.PROSE
+    if run.progress is Progress.UNENDED:
+        run.break_off()
+        return (yield from read_gap(run))
+    return sequel
+
+
+def _take_closer(run: Run) -> Reading[bool]:
+    cursor = run.cursor
+    if (yield from _take_own_closer(run)):
+        return True
+    closer = yield from cursor.take(_SURPLUS_CLOSER)
+    if closer is None:
+        closer = yield from cursor.peek(_CLOSER_WITHOUT_BRACKET)
+        if closer is None or run.progress is Progress.UNENDED or not CLOSES_CALL.search(closer[0]):
             return False
+        cursor.pos = closer.end()
+    if len(run.surplus_closers) < _MOST_SURPLUS_CLOSERS:
+        run.surplus_closers.add(closer[0])
+    if CLOSES_CALL.search(closer[0]):
+        is_section = bool(CLOSES_SECTION.search(closer[0]))
+        run.saw_closer(of_wrapper=is_section, outermost=is_section)
     return True
 
 
-def _skip_wreck(run: Run) -> Reading[Start | None]:
+def _take_token(run: Run) -> Reading[bool]:
+    if not (yield from run.cursor.take(TOKEN_CLOSER)):
+        return bool((yield from run.cursor.take(STOP_TOKEN)))
+    if run.progress is not Progress.UNENDED:
+        run.saw_closer(of_wrapper=True, outermost=run.wrapper is Wrapper.UNMARKED)
+    return True
+
+
+def _skip_broken_block(run: Run) -> Reading[Start | None]:
     """Move to the closer of a block that could not be read, or to the next block.
 
     What follows it directly belongs to the same run: one good call after a broken one is half a
@@ -97,7 +134,7 @@ def _skip_wreck(run: Run) -> Reading[Start | None]:
 def _take_own_closer(run: Run) -> Reading[bool]:
     shape = run.shape
     for notation in (shape.inner, shape.closer):
-        if run.outer_closed and "```" in notation:
+        if run.progress is Progress.CLOSED and "```" in notation:
             continue  # this one opens another fence
         if notation and (yield from run.cursor.take(pattern(notation))):
             run.saw_closer(of_wrapper=True, outermost=notation is shape.closer)

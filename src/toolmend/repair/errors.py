@@ -23,3 +23,11 @@ class UnknownEscape(UnsafeLiteral):
 
 class LimitReached(Exception):
     """The reply is too large or too deep; repair gives up on all of it."""
+
+
+class TooLarge(LimitReached):
+    """More text would be held than `max_held` allows."""
+
+
+class TooDeep(LimitReached):
+    """A value nests deeper than `max_depth` allows."""

@@ -12,7 +12,7 @@ from enum import Enum, auto
 from json.encoder import encode_basestring
 from typing import Any
 
-from toolmend.repair.errors import LimitReached, Malformed, NonFinite, UnknownEscape
+from toolmend.repair.errors import Malformed, NonFinite, TooDeep, UnknownEscape
 
 _WORDS = {"true": True, "True": True, "false": False, "False": False, "null": None, "None": None}
 _CLOSERS = {"{": "}", "[": "]", "(": ")"}
@@ -183,7 +183,7 @@ class _Reader:
         if char not in _CLOSERS:
             return parse_scalar(self.token(_SCALAR)[0])
         if depth >= self._max_depth:
-            raise LimitReached
+            raise TooDeep
         self._pos += 1
         members: dict[str, Any] = {}
         items: list[Any] = []

@@ -2,7 +2,7 @@
 
 from toolmend.repair.options import Options
 from toolmend.repair.request import Request
-from toolmend.repair.scanner import NEVER, Scanner
+from toolmend.repair.scanner import Scanner
 from toolmend.repair.verdict import CONTENT, Ending, Rule, Verdict
 
 
@@ -42,15 +42,14 @@ class Message:
     def settle(self, ending: Ending) -> Verdict:
         """Judge the message, mark where repaired text is cut, and let the rest go."""
         self.ending = ending
-        verdicts = {field: scanner.finish(ending) for field, scanner in self.scanners.items()}
-        for field, verdict in verdicts.items():
-            scanner = self.scanners[field]
-            scanner.safe = NEVER
-            # Some servers send the same reasoning under two names, so both may be cut.
-            if verdict.calls and verdict.start is not None:
-                scanner.cut = verdict.start
+        # Some servers send the same reasoning under two names, so several may be cut.
+        verdicts = [scanner.finish(ending) for scanner in self.scanners.values()]
         self._closed_by = self._closed_by or Rule.NOT_AT_END
-        return max(verdicts.values(), key=_weight, default=Verdict())
+        return max(verdicts, key=_weight, default=Verdict())
+
+    def cut_from(self, field: str, start: int) -> None:
+        """Keep a failed attempt from the client: all of the field's text from `start` on."""
+        self.scanners[field].cut_from(start)
 
     def _add_scanner(self, field: str) -> Scanner:
         scanner = self.scanners[field] = Scanner(field, self._request, self._options)

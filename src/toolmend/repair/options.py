@@ -1,11 +1,22 @@
 """What the engine is allowed to do."""
 
 from dataclasses import dataclass
+from enum import Enum
 
 KINDS = ("text", "unmarked", "reasoning", "structured")
 MIB = 1024 * 1024
 # Parsers recurse once or twice a level, and Python's stack has room for about 1,000 frames.
 DEEPEST_LIMIT = 250
+
+
+class Remedy(Enum):
+    """The command-line options that a near miss may point to."""
+
+    UNDECLARED = "--repair-undeclared"
+    ANYWHERE = "--repair-anywhere"
+    KINDS = "--repair"
+    MAX_HELD = "--max-held"
+    MAX_DEPTH = "--max-depth"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -17,6 +28,7 @@ class Options:
 
     keep_lead: bool = False
     repair_undeclared: bool = False
+    repair_anywhere: bool = False
     fix_arguments: bool = False
     repair: frozenset[str] = frozenset(KINDS)
     max_held: int = 16 * MIB

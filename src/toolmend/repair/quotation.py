@@ -1,10 +1,13 @@
 """Whether a point in Markdown is inside code or a block quote, as CommonMark has them.
 
 One departure: a backtick that has no partner yet counts as opening inline code until its
-paragraph ends, since the partner may still come.
+paragraph ends, since the partner may still come. A block that it hides, or that a lazily
+continued block quote hides, may well have been meant as a call.
 """
 
 import re
+from collections.abc import Callable
+from enum import Enum, auto
 
 _BLOCK_QUOTE = 0  # in the container stack, where a list item is the width of its marker
 _CODE_INDENT = 4
@@ -20,8 +23,19 @@ _UNDERLINE = re.compile(r" {0,3}(?:=+|-+)$")
 _INLINE = re.compile(r"`+|\\+|[^`\\]+")
 
 
+class _Span(Enum):
+    """What is known of the inline code that is open."""
+
+    EMPTY = auto()
+    TEXT = auto()
+    BLOCK = auto()  # it hides one, so its partner must come
+    STRAY = auto()  # it began inside a word, or ran on past its line
+
+
 class Quotation:
-    def __init__(self) -> None:
+    def __init__(self, on_plain_text: Callable[[str], None] = lambda text: None) -> None:
+        self.doubtful = False  # a block was hidden that may not be an example
+        self._on_plain_text = on_plain_text
         self.fence = ""  # the opening run of the fence that is open
         self._containers: list[int] = []
         self._paragraph = False
@@ -30,7 +44,10 @@ class Quotation:
         self._on_fence_line = False
         self._empty_item = False
         self._span = 0  # length of the backtick run that opened inline code
+        self._in_span = _Span.EMPTY
         self._ticks = 0  # length of the run that is being read
+        self._after_word = False  # at the start of that run
+        self._lazy = False  # the line is in a block quote without having its mark
         self._escaped = False
 
     def feed(self, text: str) -> None:
@@ -40,15 +57,28 @@ class Quotation:
             if self._head is not None:
                 self._begin_line(self._head.rstrip(" \t\r"))
             self._end_ticks()
-            self._head, self._escaped = "", False
+            self._on_plain_text("\n")
+            self._head, self._escaped, self._after_word = "", False, False
+            if self._in_span is _Span.TEXT:
+                self._in_span = _Span.STRAY
         self._extend(rest)
 
     def is_quoted(self) -> bool:
         """Whether visible text that came next would be quoted."""
         if self._head is not None:
-            self._begin_line(self._head + "x")
+            self._begin_line(self._head, coming="x")
         self._end_ticks()
-        return bool(self.fence or self._indented or self._span or _BLOCK_QUOTE in self._containers)
+        return self._in_quoted_block() or self._span > 0
+
+    def hide_block(self) -> None:
+        """Note that a block starts at this point, which is quoted."""
+        if self._lazy or (self._span and self._in_span is _Span.STRAY):
+            self.doubtful = True
+        elif self._span and not self._in_quoted_block():
+            self._in_span = _Span.BLOCK
+
+    def _in_quoted_block(self) -> bool:
+        return bool(self.fence or self._indented or _BLOCK_QUOTE in self._containers)
 
     def _extend(self, text: str) -> None:
         if self._head is not None:
@@ -59,10 +89,10 @@ class Quotation:
         if text:
             self._read_inline(text)
 
-    def _begin_line(self, line: str) -> None:
+    def _begin_line(self, line: str, coming: str = "") -> None:
         self._head = None
-        self._indented = self._on_fence_line = False
-        line, kept = self._continue_containers(line.expandtabs(4))
+        self._indented = self._on_fence_line = self._lazy = False
+        line, kept = self._continue_containers(line.expandtabs(4) + coming)
         all_kept = kept == len(self._containers)
         if self.fence and all_kept:
             marks = line.strip()
@@ -77,16 +107,18 @@ class Quotation:
         if self._paragraph and not (opened or fence or ends or heading):
             # A paragraph's next line stays in its containers even without their marks.
             self._paragraph = not (all_kept and _UNDERLINE.match(line))
+            self._lazy = _BLOCK_QUOTE in self._containers[kept:]
         else:
             self._containers[kept:] = opened[: _MOST_CONTAINERS - kept]
             self._empty_item = bool(opened and opened[-1] and not line)
             self._indented = _indent(line) >= _CODE_INDENT
             self._paragraph = not (fence or ends or heading or self._indented)
-            self._span = 0
+            self.doubtful |= self._in_span is _Span.BLOCK
+            self._span, self._in_span = 0, _Span.EMPTY
         if fence:
             self.fence, self._on_fence_line = fence[1], fence[1][0] == "`"
         else:
-            self._read_inline(line)
+            self._read_inline(line.removesuffix(coming))
 
     def _continue_containers(self, line: str) -> tuple[str, int]:
         for kept, width in enumerate(self._containers):
@@ -125,16 +157,23 @@ class Quotation:
             return
         for token in _INLINE.findall(text):
             if token[0] == "`":
-                self._ticks += len(token) - self._escaped
+                self._ticks += len(token) - (1 if self._escaped else 0)
                 self._escaped = False
                 continue
             self._end_ticks()
             in_prose = token[0] == "\\" and not self._span
-            self._escaped = in_prose and self._escaped != len(token) % 2
+            self._escaped = in_prose and self._escaped != (len(token) % 2 == 1)
+            self._after_word = token[-1].isalnum()
+            if not self._span:
+                self._on_plain_text("." if _BLOCK_QUOTE in self._containers else token)
+            elif self._in_span is _Span.EMPTY and not token.isspace():
+                self._in_span = _Span.TEXT
 
     def _end_ticks(self) -> None:
-        if self._span in (0, self._ticks):
+        if self._ticks and self._span in (0, self._ticks):
             self._span = self._ticks - self._span
+            self._in_span = _Span.STRAY if self._span and self._after_word else _Span.EMPTY
+            self._on_plain_text("`")
         self._ticks = 0
 
 

@@ -1,22 +1,48 @@
-"""A run of blocks: reading it, and the rules that decide whether it becomes calls."""
+"""A run of blocks: reading it, and the rules that decide whether it can become calls."""
 
 import re
+from enum import Enum, IntEnum, auto
 from typing import Any
 
 from toolmend.repair.cursor import Cursor, Match, Reading
 from toolmend.repair.errors import Incomplete, Malformed
 from toolmend.repair.formats.markers import Entry
-from toolmend.repair.formats.shape import Bare, Draft, has_opener
-from toolmend.repair.ids import new_id, numbered_ids
-from toolmend.repair.options import Options
+from toolmend.repair.formats.shape import Bare, Block, Draft, LastValue, has_opener
+from toolmend.repair.indentation import block_indentation, has_indented_value
+from toolmend.repair.options import Options, Remedy
+from toolmend.repair.pattern import Pattern
 from toolmend.repair.request import NAMESPACE, Request
 from toolmend.repair.schema import Schema
-from toolmend.repair.values import typed_arguments
-from toolmend.repair.verdict import FAILURES, Call, Ending, Rule, Verdict
+from toolmend.repair.values import fits, typed_arguments
+from toolmend.repair.verdict import FAILURES, Ending, Rule
 
-# Each block is searched for in every tool result, so their number has a bound.
-_MOST_ECHO_CHECKS = 64
-_STRAY_CLOSER = re.compile(r"</[^<>]*(?:call|function|invoke)[^<>]*>(?:<[|｜][^<>]*>)? *\r?\n? *\Z")
+_MARKER = re.compile(r"<[^<>]{1,64}>|\[[A-Z_]{1,32}\]")
+
+
+class Evidence(IntEnum):
+    """How sure it is that a call was meant. It only grows."""
+
+    TEXT = auto()  # ordinary text that began like a call
+    MARKUP = auto()  # it has a call's form, but bare JSON may be data
+    ATTEMPT = auto()  # its markers leave no doubt
+
+
+class Wrapper(Enum):
+    """What stands around the current block."""
+
+    UNMARKED = auto()  # the shape has no markers at all
+    OPEN = auto()
+    ABSENT = auto()  # and the block can do without
+    LOST = auto()  # so its closer must still come
+
+
+class Progress(Enum):
+    """How far the current block has got."""
+
+    UNENDED = auto()  # nothing marks its end yet, or that of a block before it
+    ENDED = auto()
+    CLOSED = auto()  # the outermost closer has come too
+    BROKEN = auto()  # it could not be read to its end
 
 
 class Run:
@@ -25,161 +51,200 @@ class Run:
     def __init__(self, entry: Entry, cursor: Cursor, request: Request, options: Options) -> None:
         self.cursor = cursor
         self.max_depth = options.max_depth
+        self.first = entry
         self.family, self.shape = entry
-        self.start = cursor.offset
-        self.unmarked = entry.shape.bare is Bare.WHOLE
-        self.wrapped = False  # the current block
+        self.start = self.end = cursor.offset
+        self.evidence = Evidence.TEXT
+        self.wrapper = Wrapper.UNMARKED if entry.shape.bare is Bare.WHOLE else Wrapper.ABSENT
+        self.progress = Progress.ENDED
         self.rule: Rule | None = None
-        self.option: str | None = None
+        self.remedy: Remedy | None = None
         self.holding = True
-        self.is_markup = False  # rather than ordinary text that began like a call
-        self.broken = False  # the current block could not be read to its end
-        self.unended = False  # a block has nothing yet that marks its end
-        self.outer_closed = False  # since the last block
+        self.tools: list[str | None] = []  # for each name, also in blocks that then broke
+        self.drafts: list[Draft] = []
+        self.texts: list[str] = []  # of the blocks
+        self.surplus_closers: set[str] = set()
+        self.value_end: Pattern | None = None  # how a call in tags ends its last value
+        self._last_value = LastValue.NONE
         self._request = request
         self._options = options
-        self._first = entry
-        self._inside_wrapper = False
-        self._needs_closer = False
-        self._names = 0
-        self._is_attempt = False  # its markers show that a call was meant; bare JSON may be data
-        self._drafts: list[Draft] = []
-        self._texts: list[str] = []
+
+    @property
+    def wrapped(self) -> bool:
+        return self.wrapper is Wrapper.OPEN
 
     @property
     def has_call(self) -> bool:
         """Whether it holds a complete call to a tool that could be run."""
-        return len(self._drafts) > self.unended
+        return len(self.drafts) > (1 if self.progress is Progress.UNENDED else 0)
 
-    def refuse(self, rule: Rule, option: str | None = None) -> None:
+    @property
+    def has_markers(self) -> bool:
+        """Whether more than plain words and brackets set it off from prose."""
+        if self.wrapper is Wrapper.UNMARKED:
+            return False
+        start = self.first.shape.start.exact.match(self.texts[0])
+        return bool(start and has_opener(start)) or any(map(_MARKER.search, self.texts))
+
+    @property
+    def family_name(self) -> str:
+        family = self.first.family.name
+        # Without its tag, Llama's JSON differs from the others' by one key.
+        is_llama = family == "bare-json" and any('"parameters"' in text for text in self.texts)
+        return "llama" if is_llama else family
+
+    def refuse(self, rule: Rule, remedy: Remedy | None = None) -> None:
         if self.rule is None:
-            self.rule, self.option = rule, option
-        retried = self._request.recovering and self._is_attempt and rule in FAILURES
-        self.holding = self.holding and retried
+            self.rule, self.remedy = rule, remedy
+        elif remedy is not self.remedy:
+            self.remedy = None  # it would only uncover this refusal
+        is_attempt = self.evidence is Evidence.ATTEMPT
+        self.holding &= self._request.recovering and is_attempt and rule in FAILURES
+
+    def break_off(self, rule: Rule = Rule.MALFORMED) -> None:
+        self.progress = Progress.BROKEN
+        self.refuse(rule)
 
     def read_block(self, entry: Entry, start: Match) -> Reading[None]:
         cursor = self.cursor
-        self._begin_block(entry, opened=has_opener(start))
-        begins = cursor.offset
+        begins, indentation = cursor.offset, block_indentation(cursor.line_so_far())
+        may_be_repeat = not has_opener(start) and self._follows_closer()
+        earlier = self._begin_block(entry, opened=has_opener(start))
         cursor.pos = start.end("body")
         try:
             block = yield from self.shape.grammar.read(self, start)
-            self.is_markup = True
-            self.unended |= not block.ended
-            self._texts.append(cursor.slice(begins).strip())
-            for draft in block.drafts:
-                self._accept(draft)
+            self.evidence = max(self.evidence, Evidence.MARKUP)
+            self.texts.append(text := cursor.slice(begins).rstrip())
+            self.end = begins + len(text)
+            self._accept_block(block, may_be_repeat=may_be_repeat)
+            if has_indented_value(block.drafts, text, indentation):
+                raise Malformed
         except Malformed as error:
-            self.broken = True
-            self.refuse(Rule.INCOMPLETE if isinstance(error, Incomplete) else Rule.MALFORMED)
+            self.break_off(Rule.INCOMPLETE if isinstance(error, Incomplete) else Rule.MALFORMED)
+        else:
+            unended = earlier is Progress.UNENDED or not block.ended
+            self.progress = Progress.UNENDED if unended else Progress.ENDED
 
     def lacks_head(self) -> None:
         """The opener is there, and no call that any family writes follows it."""
-        self.is_markup = self._is_attempt = self.broken = True
-        self.refuse(Rule.MALFORMED)
+        self.evidence = Evidence.ATTEMPT
+        self.break_off()
 
     def named(self, name: str) -> Schema:
         request = self._request
-        self._names += 1
         tool = self._tool(name)
-        self.is_markup |= tool is not None
+        self.tools.append(tool)
         if tool is None:
-            liftable = self.wrapped and not self._options.repair_undeclared
-            rule = Rule.UNDECLARED if request.tools.names else Rule.NO_TOOLS
-            self.refuse(rule, "--repair-undeclared" if liftable else None)
-        elif request.allowed is not None and tool not in request.allowed:
-            self.refuse(Rule.NOT_CHOSEN)
-        elif self._names > 1 and not request.parallel:
+            helps = self._may_invent(name) and not request.tools.is_ambiguous(name)
+            remedy = Remedy.UNDECLARED if helps and request.allowed is None else None
+            self.refuse(Rule.UNDECLARED if request.tools.names else Rule.NO_TOOLS, remedy)
+        else:
+            self.evidence = max(self.evidence, Evidence.MARKUP)
+            if request.allowed is not None and tool not in request.allowed:
+                self.refuse(Rule.NOT_CHOSEN)
+        if len(self.tools) > 1 and not request.parallel:
             self.refuse(Rule.PARALLEL)
         return request.tools.schema(tool or "")
 
     def saw_closer(self, *, of_wrapper: bool, outermost: bool = False) -> None:
-        self.unended = False
-        if of_wrapper:
-            self._needs_closer = False
         if outermost:
-            self._inside_wrapper, self.outer_closed = False, True
+            self.progress = Progress.CLOSED
+        elif self.progress is Progress.UNENDED:
+            self.progress = Progress.ENDED
+        if (of_wrapper and self.wrapper is Wrapper.LOST) or (outermost and self.wrapped):
+            self.wrapper = Wrapper.ABSENT
 
-    def verdict_at_end(self, ending: Ending, field: str) -> Verdict:
-        """The verdict, given that this run ends the message."""
-        lacks_closer = self.shape.closer and not self.outer_closed
+    def finish(self, ending: Ending) -> None:
+        """No more blocks will come. A run that prose follows has ended cleanly."""
+        lacks_closer = self.shape.closer and self.progress is not Progress.CLOSED
         if ending is Ending.CUT or (ending is Ending.UNCERTAIN and lacks_closer):
-            if self.rule is None or self.rule in FAILURES:
-                self.rule, self.option = Rule.TRUNCATED, None
-        elif self.unended:
+            self.overrule(Rule.TRUNCATED)
+        elif self.progress is Progress.UNENDED:
             self.refuse(Rule.INCOMPLETE)
-        elif self._needs_closer:
+        elif self.wrapper is Wrapper.LOST:
             self.refuse(Rule.WEAK_EVIDENCE)
+
+    def overrule(self, rule: Rule) -> None:
+        """Refuse for a reason that shows an earlier failure not to be the model's."""
         if self.rule is None or self.rule in FAILURES:
-            history = self._request.history()
-            texts = self._texts[:_MOST_ECHO_CHECKS]
-            if any(text in result for result in history.results for text in texts):
-                self.rule, self.option = Rule.ECHO, None
-            elif self.rule is None:
-                calls = self._calls(list(history.call_ids))
-                return Verdict(family=self._name(), calls=calls, field=field, start=self.start)
-        return self.near_miss(field, start=self.start if self._is_attempt else None)
+            self.rule = rule
+        self.remedy = None
 
-    def near_miss(self, field: str, start: int | None = None) -> Verdict:
-        rule = self.rule or Rule.NOT_AT_END
-        return Verdict(family=self._name(), rule=rule, option=self.option, field=field, start=start)
+    def _follows_closer(self) -> bool:
+        if self.progress is Progress.CLOSED:
+            return True
+        # Where a block has no head, only the closer of the last one can stand in between.
+        return not self.shape.head and bool(_MARKER.search(self.cursor.slice(self.end)))
 
-    def _name(self) -> str:
-        family = self._first.family.name
-        # Without its tag, Llama's JSON differs from the others' by one key.
-        is_llama = family == "bare-json" and any('"parameters"' in text for text in self._texts)
-        return "llama" if is_llama else family
-
-    def _begin_block(self, entry: Entry, *, opened: bool) -> None:
-        is_first = self.cursor.offset == self.start
-        if self.unmarked and self.outer_closed and opened and not self.shape.opener:
-            self.unmarked = False  # its closer shows that it was a block which lost its opener
-        if self.unmarked and (entry != self._first or self.outer_closed):
-            self.refuse(Rule.WEAK_EVIDENCE)
-        if is_first and _STRAY_CLOSER.search(self.cursor.recent_text()):
-            self.refuse(Rule.MALFORMED)  # it follows a block that no family could even recognise
-        if self.unended and self._drafts and not self._drafts[-1].arguments:
+    def _begin_block(self, entry: Entry, *, opened: bool) -> Progress:
+        """Returns how far the block before had got."""
+        earlier, self.progress = self.progress, Progress.ENDED
+        if self.wrapper is Wrapper.UNMARKED:
+            if earlier is Progress.CLOSED and opened and not self.shape.opener:
+                self.wrapper = Wrapper.ABSENT  # its closer shows that it only lost its opener
+            elif entry != self.first or earlier is Progress.CLOSED:
+                self.refuse(Rule.WEAK_EVIDENCE)
+        if earlier is Progress.UNENDED and self.drafts and not self.drafts[-1].arguments:
             self.refuse(Rule.MALFORMED)  # a doubled opener is no call of its own
         self.family, self.shape = entry
-        self._inside_wrapper = (self._inside_wrapper or opened) and not self.unmarked
-        self.wrapped = self._inside_wrapper and (opened or not self.shape.begins_with_name)
-        self._is_attempt |= self.wrapped or self.shape.bare is Bare.LINE
-        self.is_markup |= self._is_attempt
-        self.broken = self.outer_closed = False
-        if not self.wrapped and not self.unmarked:
-            self._needs_closer |= self.shape.bare is not Bare.LINE and bool(self.shape.closer)
-            if is_first and (self.shape.bare is Bare.CHAINED or not self.cursor.starts_line()):
+        shape = self.shape
+        if self.wrapper is not Wrapper.UNMARKED:
+            self.wrapper = self._wrapper_of_block(opened=opened)
+        if self.wrapped or shape.bare is Bare.LINE:
+            self.evidence = Evidence.ATTEMPT
+        if self.cursor.offset == self.start and self.wrapper in (Wrapper.ABSENT, Wrapper.LOST):
+            stands_alone = shape.bare is not Bare.CHAINED and self.cursor.starts_line()
+            if not stands_alone:
                 self.refuse(Rule.WEAK_EVIDENCE)
+        return earlier
+
+    def _wrapper_of_block(self, *, opened: bool) -> Wrapper:
+        shape = self.shape
+        if opened or (self.wrapped and not shape.begins_with_name):
+            return Wrapper.OPEN
+        needs_closer = shape.closer and shape.bare is not Bare.LINE
+        return Wrapper.LOST if needs_closer or self.wrapper is Wrapper.LOST else Wrapper.ABSENT
+
+    def _may_invent(self, name: str) -> bool:
+        is_name = not self.shape.declared_only and name != self.family.not_a_tool
+        return self.wrapped and is_name and self._request.tools.is_new(name)
 
     def _tool(self, name: str) -> str | None:
         tools = self._request.tools
-        tool = tools.resolve(name)
-        may_invent = self.wrapped and not self.shape.declared_only
-        if tool is None and may_invent and self._options.repair_undeclared:
-            plain = name.removeprefix(NAMESPACE)
-            return None if plain in ("", self.family.not_a_tool, *tools.off_limits) else plain
-        return tool
+        if tool := tools.resolve(name):
+            return tool
+        if self._options.repair_undeclared and self._may_invent(name):
+            return name.removeprefix(NAMESPACE)
+        is_marked = self.evidence is Evidence.ATTEMPT and not self.shape.declared_only
+        return tools.ending_with(name) if is_marked else None
+
+    def _accept_block(self, block: Block, *, may_be_repeat: bool) -> None:
+        before = len(self.drafts)
+        for draft in block.drafts:
+            self._accept(draft)
+        new = self.drafts[before : before + 1]
+        if may_be_repeat and before and new in (self.drafts[:1], self.drafts[before - 1 : before]):
+            self.refuse(Rule.MALFORMED)  # one call said twice, or two of which one lost its opener
+        if self._last_value is not LastValue.UNCLOSED:
+            self._last_value = block.last_value
+        elif block.last_value is LastValue.CLOSED:
+            self.refuse(Rule.MALFORMED)  # this may be the earlier value's closer, and all else data
+        self.value_end = block.value_end or self.value_end
 
     def _accept(self, draft: Draft) -> None:
+        tools = self._request.tools
         tool = self._tool(draft.name)
         if tool is None:
             return
-        schema = self._request.tools.schema(tool)
+        schema = tools.schema(tool)
         arguments = typed_arguments(draft.arguments, schema, self.max_depth)
-        if _is_declaration(arguments, schema) or not (
-            self.wrapped or schema.required <= arguments.keys()
-        ):
+        is_complete = self.wrapped or schema.required <= arguments.keys()
+        if tool in tools.names and not (tools.resolve(draft.name) or fits(arguments, schema)):
+            self.refuse(Rule.UNDECLARED)  # so it was not this tool's name without its prefix
+        elif _is_declaration(arguments, schema) or not is_complete:
             self.refuse(Rule.WEAK_EVIDENCE)
-            return
-        self._drafts.append(Draft(tool, arguments, draft.number))
-
-    def _calls(self, earlier_ids: list[str]) -> tuple[Call, ...]:
-        drafts = self._drafts
-        if self._first.family.numbered_ids:
-            ids = numbered_ids([(draft.name, draft.number) for draft in drafts], earlier_ids)
         else:
-            ids = [new_id() for _ in drafts]
-        return tuple(Call(i, d.name, d.arguments) for i, d in zip(ids, drafts, strict=True))
+            self.drafts.append(Draft(tool, arguments, draft.number))
 
 
 def _is_declaration(arguments: dict[str, Any], schema: Schema) -> bool:

@@ -6,24 +6,47 @@ inside another call's value cannot run, and time stays linear.
 """
 
 import re
-import sys
+from bisect import bisect_right
+from enum import Enum, auto
 
-from toolmend.repair.between import Start, marker_here, match_start, read_gap
+from toolmend.repair.between import Sequel, Start, marker_here, match_start, read_gap
 from toolmend.repair.cursor import LOOKBEHIND, Cursor, Reading
-from toolmend.repair.errors import LimitReached
-from toolmend.repair.formats.markers import NEWLINE, Entry, markers
+from toolmend.repair.errors import LimitReached, TooLarge
+from toolmend.repair.formats.markers import (
+    NEWLINE,
+    TURN_BREAK,
+    Entry,
+    markers,
+    markers_after_block,
+)
 from toolmend.repair.formats.table import THINK_CLOSERS, THINK_OPENERS
 from toolmend.repair.options import Options
 from toolmend.repair.pattern import pattern
-from toolmend.repair.quotation import Quotation
+from toolmend.repair.plan import NEVER, CallPlan
+from toolmend.repair.prose import ANY_CLOSER, Prose
 from toolmend.repair.request import Request
-from toolmend.repair.run import Run
+from toolmend.repair.run import Evidence, Run
 from toolmend.repair.verdict import CONTENT, Ending, Rule, Verdict
 
-NEVER = sys.maxsize
+__all__ = ["NEVER", "Scanner"]
+
 _SLICE = 16 * 1024  # the most text that one step reads, or that ordinary prose keeps in memory
 _WORD = re.compile(r"[\w.:/-]*")
 _UNMARKED_INITIALS = "{[`~>"
+_BACKTICK, _LINE_END = pattern("`"), pattern("{blanks}\n")
+
+
+class _Thinking(Enum):
+    """What the think tags so far say about the position."""
+
+    UNTAGGED = auto()  # none has come, but the prompt may have opened a block
+    MENTIONED = auto()  # an opener came in quotation or in mid-line
+    LEADING = auto()  # in a block, and nothing was said before it
+    LATER = auto()  # in a block, after some of the answer
+    OVER = auto()
+
+
+_IN_BLOCK = (_Thinking.LEADING, _Thinking.LATER)
 
 
 class Scanner:
@@ -31,35 +54,44 @@ class Scanner:
         self.field = field
         self.length = 0
         self.safe = 0
-        self.cut = NEVER  # where the text ends for the client, once there is a repair
+        self.cut = NEVER  # the first offset that the client does not get as it came
+        self._cuts: list[tuple[int, int]] = []
         self._request = request
         self._options = options
         self._cursor = Cursor()
-        self._quotation = Quotation()
-        self._prose_from = 0  # where the text starts that `_quotation` has not seen
-        self._released = 0  # how far a refused run read ahead, and so let text go
+        self._index = markers()
+        self._prose = Prose(self._cursor, request.tools)
+        self._plan = CallPlan(field, request, options)
         self._run: Run | None = None
-        self._near_miss = Verdict()
-        self._earlier_call = False
-        self._thinking = field != CONTENT
-        self._only_thoughts = True  # nothing has been said outside a think block
-        self._saw_think_tag = False
-        self._in_prose = False
+        self._thinking = _Thinking.UNTAGGED
+        self._awaits_marker = False
         self._steps: Reading[None] | None = self._scan()
 
     @property
     def in_run(self) -> bool:
-        return self._run is not None
+        """Whether a run is being read, or runs are held that prose followed."""
+        return self._run is not None or self._plan.held_from < NEVER
 
     @property
     def context_at_rest(self) -> str:
         """The last characters, if only a marker could change anything now; otherwise ""."""
-        at_rest = self._steps is None or (self._in_prose and self.safe == self.length)
+        at_rest = self._steps is None or (self._awaits_marker and self.safe == self.length)
         return self._cursor.text[-LOOKBEHIND:] if at_rest else ""
 
     def kept(self, text: str, start: int) -> str:
         """What the client gets of the piece of text that began at `start`."""
-        return text[: max(self.cut - start, 0)]
+        pieces, position = [], start
+        first = bisect_right(self._cuts, start, key=lambda cut: cut[1])
+        for index in range(first, len(self._cuts)):
+            cut_start, cut_end = self._cuts[index]
+            if cut_start >= start + len(text):
+                break
+            pieces.append(text[position - start : max(cut_start - start, 0)])
+            position = cut_end
+        return "".join(pieces) + text[position - start :]
+
+    def cut_from(self, start: int) -> None:
+        self.cut, self._cuts = start, [(start, NEVER)]
 
     def may_begin_line(self, char: str) -> bool:
         """Whether a line that starts with this character could be a block without its opener."""
@@ -77,90 +109,128 @@ class Scanner:
         cursor.feed(text)
         try:
             next(self._steps)
-            if (run := self._run) is None:
+            if self._run is None and not self._plan.runs:
                 self.safe = cursor.base + cursor.pos
-                if self.safe - cursor.kept_from > _SLICE:
-                    self._read_prose()
-                    cursor.forget()
             else:
-                self._check_size(run)
-                self.safe = run.start if run.holding else cursor.offset
-        except LimitReached:
-            self._give_up()
+                self._check_size()
+                self.safe = min(self._held_from(), cursor.offset)
+            if cursor.base - cursor.kept_from > _SLICE and self._run is None:
+                self._prose.catch_up()
+                cursor.forget()
+        except LimitReached as limit:
+            self._give_up(limit)
 
     def finish(self, ending: Ending) -> Verdict:
-        """The verdict. Text stays held if it has calls or is a failed attempt."""
+        """Judge the text, note what is cut out of it, and let the rest go."""
         if self._steps is not None:
             self._cursor.final = True
             try:
                 next(self._steps, None)
-            except LimitReached:
-                self._give_up()
-        self._steps = None
-        if self._run is None:
-            return self._near_miss
-        run, self._run = self._run, None
-        self._near_miss = run.verdict_at_end(ending, self.field)
-        return self._near_miss
+                self._check_size()
+                doubt = self._prose.final_doubt() if self._plan.runs and not self._run else None
+                self._cuts = self._plan.settle(self._run, ending, doubt)
+                self.cut = self._cuts[0][0] if self._cuts else NEVER
+            except LimitReached as limit:
+                self._give_up(limit)
+        self._stop()
+        return self._plan.verdict
 
     def abandon(self, rule: Rule) -> None:
         """Stop watching, and let all text go."""
-        if self._run is not None and self._run.is_markup:
-            self._run.refuse(rule)
-            self._near_miss = self._run.near_miss(self.field)
+        self._plan.abandon(self._run, rule)
+        self._stop()
+
+    def _give_up(self, limit: LimitReached) -> None:
+        self._plan.give_up(self._run, limit)
+        self._stop()
+
+    def _stop(self) -> None:
         self._steps = self._run = None
         self.safe = NEVER
 
-    def _give_up(self) -> None:
-        family = self._run.family.name if self._run else None
-        self.abandon(Rule.LIMIT)
-        option = "--max-held or --max-depth"
-        self._near_miss = Verdict(family=family, rule=Rule.LIMIT, option=option, field=self.field)
+    def _held_from(self) -> int:
+        run = self._run
+        return min(self._plan.held_from, run.start if run and run.holding else NEVER)
 
-    def _check_size(self, run: Run) -> None:
-        if max(self._cursor.offset, self._cursor.furthest) - run.start > self._options.max_held:
-            raise LimitReached
+    def _check_size(self) -> None:
+        start = min(self._plan.held_from, self._run.start if self._run else NEVER)
+        if max(self._cursor.offset, self._cursor.furthest) - start > self._options.max_held:
+            raise TooLarge
 
     def _scan(self) -> Reading[None]:
-        cursor, index = self._cursor, markers()
-        search = index.regex.search
-        yield from self._begin_answer()
-        while self._run is None:
-            found = search(cursor.text, cursor.pos)
-            cursor.pos = found.start() if found else len(cursor.text)
-            if found is None or (marker := found[0]) not in index.complete:
-                if cursor.final:
-                    return
-                self._in_prose = True
+        cursor = self._cursor
+        yield from self._begin_answer(is_first=True)
+        while self._run is None and self._plan.turn_end == NEVER:
+            found = self._index.regex.search(cursor.text, cursor.pos)
+            while found is None and not cursor.final:
+                cursor.pos = len(cursor.text)
+                self._awaits_marker = True
                 yield
-                self._in_prose = False
+                found = self._index.regex.search(cursor.text, cursor.pos)
+            self._awaits_marker = False
+            if found is None:
+                break
+            cursor.pos, marker = found.start(), found[0]
+            if marker not in self._index.complete:
+                if cursor.final:
+                    break
+                yield
             elif marker == NEWLINE:
                 yield from self._begin_line()
-            elif marker in THINK_CLOSERS:
-                yield from self._end_thinking(marker)
-            elif marker in THINK_OPENERS:
-                self._thinking |= cursor.starts_line() and not self._is_quoted()
-                self._only_thoughts = False
-                cursor.pos = found.end()
             else:
-                yield from self._try_marker(index.entries[marker])
+                yield from self._on_marker()
+        while not cursor.final:
+            cursor.pos = len(cursor.text)
+            yield
+        cursor.pos = len(cursor.text)
 
-    def _begin_answer(self) -> Reading[None]:
-        """The start of the message or the end of its thinking, where unmarked shapes may stand."""
+    def _on_marker(self) -> Reading[None]:
+        cursor = self._cursor
+        marker = yield from marker_here(cursor)
+        if marker in THINK_CLOSERS:
+            yield from self._end_thinking(marker)
+        elif marker in THINK_OPENERS:
+            self._begin_thinking()
+            cursor.pos += len(marker)
+        elif entries := markers().entries.get(marker):
+            if start := (yield from match_start(cursor, entries, chained=False)):
+                yield from self._read_unless_quoted(start)
+            elif not (cursor.starts_line() and (yield from self._read_headless(entries))):
+                yield from self._pass_marker()
+        else:
+            yield from self._pass_marker()
+
+    def _pass_marker(self) -> Reading[None]:
+        """No block starts here, but after one this may be the next turn or a closer too many."""
+        cursor, plan = self._cursor, self._plan
+        if self._index is not markers():
+            self._check_size()
+            if plan.runs and (yield from cursor.peek(TURN_BREAK)):
+                if not self._prose.is_quoted():
+                    plan.turn_end = cursor.offset
+            elif (closer := (yield from cursor.peek(ANY_CLOSER))) and (
+                rule := self._prose.meet_closer(closer[0])
+            ):
+                plan.rule_out(rule)
+        cursor.pos += 1
+
+    def _begin_answer(self, *, is_first: bool) -> Reading[None]:
+        """The start of the message or the end of its thinking.
+
+        Unmarked shapes may stand here if this is the first thing that is said.
+        """
         cursor = self._cursor
         char = yield from cursor.skip_space()
         if (marker := (yield from marker_here(cursor))) in THINK_OPENERS:
             cursor.pos += len(marker)
-            self._thinking = self._saw_think_tag = True
+            self._thinking = _Thinking.LEADING if is_first else _Thinking.LATER
             return
-        if char and char in _UNMARKED_INITIALS and self._only_thoughts:
+        if char and char in _UNMARKED_INITIALS and is_first:
             indent = cursor.line_so_far().expandtabs(4)
             start = yield from match_start(cursor, markers().unmarked, chained=False)
             if start and not indent.endswith("    "):
                 yield from self._read_run(start)
-                self._only_thoughts = False
                 return
-        self._only_thoughts = not self._saw_think_tag  # the prompt may have opened a think block
         yield from self._begin_line()
 
     def _begin_line(self) -> Reading[None]:
@@ -184,39 +254,52 @@ class Scanner:
                 return False
             yield
 
-    def _end_thinking(self, closer: str) -> Reading[None]:
-        cursor = self._cursor
-        quoted = self._is_quoted() and (self._quotation.fence or not cursor.starts_line())
-        cursor.pos += len(closer)
-        was_thinking, self._thinking = self._thinking, self.field != CONTENT
-        if quoted or (self._saw_think_tag and not was_thinking):
-            self._only_thoughts = False
+    def _begin_thinking(self) -> None:
+        if self._thinking in _IN_BLOCK:
             return
-        if not self._saw_think_tag and not was_thinking:
-            self._earlier_call = False  # the prompt opened the block, so those were drafts
-        self._saw_think_tag = True
-        self._quotation, self._prose_from = Quotation(), cursor.offset
-        cursor.begin_line()
-        yield from self._begin_answer()
+        if self._cursor.starts_line() and not self._prose.is_quoted():
+            self._thinking = _Thinking.LATER
+        elif self._thinking is _Thinking.UNTAGGED:
+            self._thinking = _Thinking.MENTIONED
 
-    def _try_marker(self, entries: list[Entry]) -> Reading[None]:
-        cursor = self._cursor
-        if start := (yield from match_start(cursor, entries, chained=False)):
-            yield from self._read_unless_quoted(start)
-        elif not (cursor.starts_line() and (yield from self._read_headless(entries))):
-            cursor.pos += 1
+    def _end_thinking(self, closer: str) -> Reading[None]:
+        cursor, before = self._cursor, self._thinking
+        if not (yield from self._take_think_closer(closer)):
+            return
+        is_first = before in (_Thinking.UNTAGGED, _Thinking.LEADING)
+        if is_first:
+            self._check_size()
+            self._plan.drop_drafts()
+            self._index = markers()
+        self._thinking = _Thinking.OVER
+        self._prose.end_thinking(keep_doubt=not is_first)
+        cursor.begin_line()
+        yield from self._begin_answer(is_first=is_first)
+
+    def _take_think_closer(self, closer: str) -> Reading[bool]:
+        """Whether it ends the thinking, and with it any quotation that was left open there."""
+        cursor, prose = self._cursor, self._prose
+        quoted, starts_line = prose.is_quoted(), cursor.starts_line()
+        cursor.pos += len(closer)
+        if self._thinking in _IN_BLOCK or self.field != CONTENT:
+            return not (quoted and (yield from cursor.peek(_BACKTICK)))
+        if quoted and self._thinking is _Thinking.UNTAGGED and not prose.is_in_quoted_block():
+            return starts_line or bool((yield from cursor.peek(_LINE_END)))
+        return not quoted and self._thinking is not _Thinking.OVER
 
     def _read_unless_quoted(self, start: Start) -> Reading[None]:
         (family, shape), match = start
-        if not self._is_quoted():
+        if not self._prose.is_quoted():
             yield from self._read_run(start)
             return
-        if self._near_miss.rule is None and (shape.opener or "name" in match.groupdict()):
-            self._near_miss = Verdict(family=family.name, rule=Rule.QUOTED, field=self.field)
+        if shape.opener or "name" in match.groupdict():
+            self._prose.hide_block()
+            self._plan.saw_quoted(family.name)
+            self._watch_after_block()
         self._cursor.pos = max(match.end("body"), self._cursor.pos + 1)
 
     def _read_headless(self, entries: list[Entry]) -> Reading[bool]:
-        """An opener that starts a line, with neither a call nor a sentence after it, is a wreck."""
+        """An opener that starts a line, with neither a call nor a sentence after it, is broken."""
         cursor = self._cursor
         for entry in entries:
             opener = entry.shape.opener
@@ -225,7 +308,7 @@ class Scanner:
             if not (yield from cursor.peek(pattern(opener))):
                 continue
             harmless = rf"{opener}(\ {{word}}\ , {opener})"  # a mention, or a doubled opener
-            if (yield from cursor.peek(pattern(harmless))) or self._is_quoted():
+            if (yield from cursor.peek(pattern(harmless))) or self._prose.is_quoted():
                 return False
             run = self._open_run(entry)
             yield from cursor.take(pattern(opener))
@@ -235,57 +318,34 @@ class Scanner:
         return False
 
     def _open_run(self, entry: Entry) -> Run:
-        request, kinds = self._request, self._options.repair
-        self._run = run = Run(entry, self._cursor, request, self._options)
-        needed = {"unmarked"} if run.unmarked else {"text"} if self.field == CONTENT else set()
-        if self.field != CONTENT:
-            needed.add("reasoning")
-        if request.forbids_calls:
-            run.refuse(Rule.CHOICE_NONE)
-        elif not needed <= set(kinds):
-            run.refuse(Rule.DISABLED, "--repair")
-        elif run.unmarked and request.wants_json:
-            run.refuse(Rule.JSON_FORMAT)
-        elif self._earlier_call or run.start < self._released:
-            run.refuse(Rule.EARLIER_CALL)
+        self._check_size()
+        self._run = run = Run(entry, self._cursor, self._request, self._options)
+        self._plan.admit(run, self._prose.objection())
         return run
 
     def _read_run(self, start: Start) -> Reading[None]:
         run = self._open_run(start[0])
         yield from run.read_block(*start)
-        if run.is_markup:
+        if run.evidence > Evidence.TEXT:
             yield from self._finish_run(run)
-        else:
-            self._run = None
-            self._cursor.pos += self._cursor.offset == run.start
+            return
+        self._run = None
+        if self._cursor.offset == run.start:
+            self._cursor.pos += 1
 
     def _finish_run(self, run: Run) -> Reading[None]:
-        cursor = self._cursor
-        while isinstance(following := (yield from read_gap(run)), tuple):
+        while not isinstance(following := (yield from read_gap(run)), Sequel):
             yield from run.read_block(*following)
-        self._check_size(run)
-        if following:
+        self._check_size()
+        if self._prose.is_closed_by(run.surplus_closers):
+            run.refuse(Rule.QUOTED)
+        if following is Sequel.NOTHING:
             return
-        self._run, self._near_miss = None, run.near_miss(self.field)
-        self._earlier_call |= run.has_call and not self._thinking
-        if not run.holding:
-            self._released = cursor.furthest
-        fence_left_open = "```" in run.shape.opener and not run.outer_closed
-        if not run.broken and not fence_left_open:
-            self._skip_as_prose(run.start)
+        self._run = None
+        is_draft = self._thinking in _IN_BLOCK or self.field != CONTENT
+        self._plan.add(run, following, is_draft=is_draft)
+        self._prose.pass_run(run)
+        self._watch_after_block()
 
-    def _skip_as_prose(self, start: int) -> None:
-        """Markdown inside a block is data, so only the layout after it counts."""
-        cursor = self._cursor
-        block = cursor.slice(start)
-        lead = cursor.slice(self._prose_from, start)
-        self._quotation.feed(f"{lead}x{block[len(block.rstrip()) :]}")
-        self._prose_from = cursor.offset
-
-    def _read_prose(self) -> None:
-        self._quotation.feed(self._cursor.slice(self._prose_from))
-        self._prose_from = self._cursor.offset
-
-    def _is_quoted(self) -> bool:
-        self._read_prose()
-        return self._quotation.is_quoted()
+    def _watch_after_block(self) -> None:
+        self._index = markers_after_block(next_turn=bool(self._plan.runs))

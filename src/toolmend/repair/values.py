@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
-from toolmend.repair.errors import LimitReached, Malformed, NonFinite, UnsafeLiteral
+from toolmend.repair.errors import Malformed, NonFinite, TooDeep, UnsafeLiteral
 from toolmend.repair.literals import Syntax, dump_json, parse_literal, put_once
 from toolmend.repair.schema import TYPES, Schema, type_of
 
@@ -62,7 +62,7 @@ def conform(value: object, schema: Schema, room: int) -> Any:
     if not isinstance(value, dict | list):
         return value
     if room < 1:
-        raise LimitReached
+        raise TooDeep
     if isinstance(value, dict):
         return {key: conform(item, schema.member(key), room - 1) for key, item in value.items()}
     return [conform(item, schema.item(index), room - 1) for index, item in enumerate(value)]

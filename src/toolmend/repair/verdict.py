@@ -72,7 +72,7 @@ class Verdict:
     rule: Rule | None = None
     option: str | None = None  # the option that would change a near miss
     field: str = CONTENT
-    start: int | None = None  # where markup that ends the field's text begins
+    start: int | None = None  # where the calls begin, or held markup that may be asked for again
 
     @property
     def repaired(self) -> bool:
@@ -82,6 +82,11 @@ class Verdict:
     def failed_attempt(self) -> bool:
         """The message ends in a call that the model got wrong."""
         return self.rule in FAILURES and self.start is not None
+
+    @property
+    def call_in_prose(self) -> bool:
+        """Prose follows or separates calls that are otherwise good, and they were held back."""
+        return self.rule in (Rule.NOT_AT_END, Rule.EARLIER_CALL) and self.start is not None
 
 
 def is_lead_in(lead: str) -> bool:

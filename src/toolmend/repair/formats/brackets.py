@@ -4,7 +4,7 @@ import re
 from typing import Any
 
 from toolmend.repair.cursor import Cursor, Reading
-from toolmend.repair.errors import Incomplete, LimitReached, Malformed
+from toolmend.repair.errors import Incomplete, Malformed, TooDeep
 from toolmend.repair.formats.shape import Candidate
 from toolmend.repair.literals import STRING_BODY, parse_literal
 from toolmend.repair.pattern import pattern
@@ -52,7 +52,7 @@ def skip_brackets(cursor: Cursor, max_depth: int) -> Reading[int]:
             if depth == 0:
                 return 0
             if depth > max_depth:
-                raise LimitReached
+                raise TooDeep
 
 
 def read_object(run: Candidate, *, is_last: bool) -> Reading[dict[str, Any]]:

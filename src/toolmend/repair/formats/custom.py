@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from toolmend.repair.cursor import Match, Reading
-from toolmend.repair.errors import Incomplete, LimitReached, Malformed, NonFinite
+from toolmend.repair.errors import Incomplete, Malformed, NonFinite, TooDeep
 from toolmend.repair.formats.brackets import expect, skip_string, skip_surplus_brace
 from toolmend.repair.formats.shape import Block, Candidate, Draft, Grammar
 from toolmend.repair.literals import parse_literal, parse_scalar, put_once
@@ -44,7 +44,7 @@ class Delimited(Grammar):
     def _read_container(self, run: Candidate, schema: Schema, depth: int) -> Reading[Any]:
         cursor = run.cursor
         if depth > run.max_depth:
-            raise LimitReached
+            raise TooDeep
         end = "}" if cursor.text[cursor.pos] == "{" else "]"
         cursor.pos += 1
         members: dict[str, Any] = {}
@@ -135,7 +135,7 @@ class NestedTags(Grammar):
     def _read_children(self, run: Candidate, schema: Schema, depth: int) -> Reading[list[Any]]:
         cursor = run.cursor
         if depth > run.max_depth:
-            raise LimitReached
+            raise TooDeep
         children: list[tuple[str, Any]] = []
         while True:
             yield from cursor.skip_space()

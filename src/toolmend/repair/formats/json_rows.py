@@ -211,9 +211,9 @@ NAMED_FAMILIES = (
         "solar", "Solar Open",
         (
             Shape(
-                NAMED, "<|tool_calls|>",
-                "<|tool_call:begin|> ({word} ,)<|tool_call:name|> {name} <|tool_call:args|>",
-                "<|tool_call:end|>", bare=Bare.LINE,
+                NAMED, "(<|tool_calls|> ,)<|tool_call:begin|>",
+                "({word} ,)<|tool_call:name|> {name} <|tool_call:args|>",
+                "<|tool_call:end|>",
             ),
         ),
         template="llama.cpp: upstage-Solar-Open-100B.jinja",

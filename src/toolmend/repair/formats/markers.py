@@ -10,10 +10,23 @@ from functools import cache
 from typing import NamedTuple
 
 from toolmend.repair.formats.shape import Bare, Family, Shape
-from toolmend.repair.formats.table import FAMILIES, THINK_CLOSERS, THINK_OPENERS
-from toolmend.repair.pattern import literal_prefixes
+from toolmend.repair.formats.table import (
+    END_OF_TURN,
+    FAMILIES,
+    NEXT_TURN,
+    THINK_CLOSERS,
+    THINK_OPENERS,
+)
+from toolmend.repair.pattern import literal_prefixes, pattern
 
 NEWLINE = "\n"
+STOP_TOKEN = pattern(f"({','.join(END_OF_TURN)},</s>)")
+TURN_BREAK = pattern(f"({','.join((*END_OF_TURN, *NEXT_TURN))})")
+_CLOSERS = {c for f in FAMILIES for shape in f.shapes for c in (shape.closer, shape.inner)}
+# Any family's closer may be left over, also those that are tokens and do not look like tags.
+TOKEN_CLOSER = pattern(
+    f"({','.join(sorted(c for c in _CLOSERS if c.startswith(('<|', '<｜', '<t', '<e', '['))))})"
+)
 _SYMBOLS = "<[]"
 # A marker that is an ordinary word counts only where a line or a sentence starts. Otherwise every
 # " to" in a reply would have to wait for the next token.
@@ -26,7 +39,7 @@ class Entry(NamedTuple):
 
 
 class Markers:
-    def __init__(self, families: Iterable[Family]) -> None:
+    def __init__(self, families: Iterable[Family], stops: Iterable[str] = ()) -> None:
         self.unmarked: list[Entry] = []
         self.after_name: list[Entry] = []  # begin with a tool's name, at the start of a line
         self.line_start: dict[str, list[Entry]] = {}  # by their first character
@@ -40,7 +53,7 @@ class Markers:
             marker = min((other for other in prefixes if prefix.startswith(other)), key=len)
             if entry not in self.entries.setdefault(marker, []):
                 self.entries[marker].append(entry)
-        self.complete = frozenset({*self.entries, *THINK_OPENERS, *THINK_CLOSERS, NEWLINE})
+        self.complete = frozenset({*self.entries, *THINK_OPENERS, *THINK_CLOSERS, NEWLINE, *stops})
         # Matches a marker, or the start of one at the end of the text.
         self.regex = re.compile(_trie(sorted(self.complete), root=True))
         self.symbols = re.compile(
@@ -78,13 +91,22 @@ def markers() -> Markers:
     return Markers(FAMILIES)
 
 
+@cache
+def markers_after_block(*, next_turn: bool) -> Markers:
+    """Also stops wherever a stray closer could start, and perhaps the next turn."""
+    stops = ("</", TOKEN_CLOSER.notation, *([TURN_BREAK.notation] if next_turn else []))
+    return Markers(FAMILIES, literal_prefixes(f"({','.join(stops)})"))
+
+
 def _trie(words: list[str], *, root: bool = False) -> str:
     if words == [""]:
         return ""
     branches = []
-    for first in dict.fromkeys(word[0] for word in words):
+    for first in dict.fromkeys(word[0] for word in words if word):
         atom = re.escape(first)
         if root and first.isalpha():
             atom += "(?:" + "|".join(f"(?<={context}{atom})" for context in _WORD_CONTEXTS) + ")"
-        branches.append(atom + _trie([word[1:] for word in words if word[0] == first]))
-    return "|".join(branches) if root else "(?:" + "|".join([*branches, r"\Z"]) + ")"
+        branches.append(atom + _trie([word[1:] for word in words if word[:1] == first]))
+    if root:
+        return "|".join(branches)
+    return "(?:" + "|".join([*branches, "" if "" in words else r"\Z"]) + ")"

@@ -16,7 +16,8 @@ CLOSING_TAG = pattern("</{tag}>")
 # Surplus closers may have any name. These are near enough to a call's or a section's to count as
 # a misspelling of it.
 CLOSES_CALL = re.compile(r"fun[ct]|invo|call|tool", re.IGNORECASE)
-CLOSES_SECTION = re.compile(r"calls?\W*>", re.IGNORECASE)
+CLOSES_VALUE = re.compile(r"p[ar]{1,3}m|arg|val", re.IGNORECASE)
+CLOSES_SECTION = re.compile(r"calls?\W*[>\]]", re.IGNORECASE)
 
 
 class Bare(Enum):
@@ -38,10 +39,20 @@ class Draft:
     number: str | None = None
 
 
+class LastValue(Enum):
+    """Whether a block's last value, if it is raw text between tags, had its closer."""
+
+    NONE = auto()
+    CLOSED = auto()
+    UNCLOSED = auto()
+
+
 @dataclass
 class Block:
     drafts: list[Draft]
     ended: bool = True  # it has its own closer, and so needs no wrapper's
+    last_value: LastValue = LastValue.NONE
+    value_end: Pattern | None = None  # if this comes later, the last value may have run up to it
 
 
 class Candidate(Protocol):
@@ -50,7 +61,10 @@ class Candidate(Protocol):
     cursor: Cursor
     max_depth: int
     shape: "Shape"
-    wrapped: bool
+
+    @property
+    def wrapped(self) -> bool:
+        """Whether the block's opener is there, or that of a section around it."""
 
     def named(self, name: str) -> Schema:
         """Report a name as soon as it is known, so that a hopeless run is released early."""

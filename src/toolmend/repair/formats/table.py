@@ -78,6 +78,17 @@ END_OF_TURN = (
     "<turn|>", "<start_function_response>", "<|observation|>", "<|close|> message <|sep|>",
     "<eos>", "<|assistant_end|>", "<|plamo:tag|>",
 )
+# What a model writes when it runs on past its call, and makes up the result or the next turn.
+NEXT_TURN = (
+    "<tool_response>", "<tool_responses>", "<tool_result>", "<tool_results>", "<tool_output>",
+    "<function_response>", "<function_result>", "<function_results>", "<observation>", "<result>",
+    "<TOOL_RESPONSE>", "[TOOL_RESULT]", "[TOOL_RESULTS]", "<|START_TOOL_RESULT|>",
+    "<|tool_response|>", "<|tool_response_start|>", "<|tool_result|>", "<｜tool▁outputs▁begin｜>",
+    "<｜tool▁output▁begin｜>", "Observation:", "</s>", "[INST]", "<|im_start|>", "<|im_system|>",
+    "<|im_user|>", "<|start|>", "<|start_header_id|>", "<|header_start|>", "<|start_of_role|>",
+    "<start_of_turn>", "<|turn>", "<|user|>", "<｜User｜>", "<seed:bos>", "]~b]",
+    "<|START_OF_TURN_TOKEN|>",
+)
 # fmt: on
 
 THINK_OPENERS = ("<think>", "<thinking>", "<seed:think>", "<|channel>thought", "[THINK]")

@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from enum import Enum, auto
 
 from toolmend.repair.cursor import Cursor, Match, Reading
-from toolmend.repair.errors import Incomplete, LimitReached, Malformed
+from toolmend.repair.errors import Incomplete, Malformed, TooDeep
 from toolmend.repair.pattern import Pattern
 
 PARAMETER, FUNCTION, WRAPPER = "parameter", "function", "wrapper"
@@ -85,7 +85,7 @@ class ValueReader:
         if not tag[0].endswith("/>"):
             self._nested.append((kind, len(self._endings), place is not None))
         if len(self._nested) > self._max_depth:
-            raise LimitReached
+            raise TooDeep
         if place:
             self._endings.append(_Ending(cursor.offset, cursor.offset, place))
         cursor.pos = tag.end()
