@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 CHAT, MESSAGES, RESPONSES, OLLAMA = "chat", "messages", "responses", "ollama"
+TRANSLATED = (MESSAGES, RESPONSES)  # any rewrite takes these to the Chat route
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +32,10 @@ class Fitted:
     rewrites: tuple[str, ...] = ()
     tools_in_prompt: bool = False
     held_to_schema: bool = False
+
+
+# Reasons that the server will explain better than a log line could.
+NOTHING_TO_FIT = ("unreadable", "no-conversation")
 
 
 class Unfittable(Exception):

@@ -1,0 +1,78 @@
+"""A request's JSON, read and written in pieces so that a large one stalls no other thread."""
+
+import hashlib
+import json
+
+import msgspec
+
+from toolmend.fit.fitted import Unfittable
+from toolmend.repair.options import MIB
+from toolmend.wire.jsonio import Object, Unreadable, dumps, loads
+
+LARGEST_BODY = 32 * MIB
+# A decoded value takes up to 200 bytes. Commas are counted, as that needs no decoding.
+MOST_COMMAS = 1_000_000
+_READ_AT_ONCE = MIB
+_WRITTEN_AT_ONCE = 256  # entries of a list
+
+_encode = msgspec.json.Encoder().encode
+
+
+def read_body(body: bytes) -> Object:
+    """Raises Unfittable."""
+    large = len(body) > _READ_AT_ONCE
+    if large and (len(body) > LARGEST_BODY or body.count(b",") > MOST_COMMAS):
+        raise Unfittable("too-large")
+    try:
+        request = _read_in_pieces(body) if large else loads(body)
+    except (Unreadable, ValueError, RecursionError) as error:
+        raise Unfittable("unreadable") from error
+    if not isinstance(request, dict):
+        raise Unfittable("unreadable")
+    return request
+
+
+def _read_in_pieces(body: bytes) -> object:
+    # Other threads get their turn whenever the decoder calls back into Python.
+    return json.loads(body.decode("utf-8-sig"), object_hook=lambda members: members)
+
+
+def write_body(request: Object) -> bytes:
+    pieces = []
+    for key, value in request.items():
+        pieces += [b",", encoded(key), b":"]
+        if isinstance(value, list) and len(value) > _WRITTEN_AT_ONCE:
+            for start in range(0, len(value), _WRITTEN_AT_ONCE):
+                entries = encoded(value[start : start + _WRITTEN_AT_ONCE])
+                pieces += [b"," if start else b"[", entries[1:-1]]
+            pieces.append(b"]")
+        else:
+            pieces.append(encoded(value))
+    return b"".join([b"{", *pieces[1:], b"}"])
+
+
+def encoded(value: object) -> bytes:
+    try:
+        return _encode(value)
+    except (UnicodeError, OverflowError):  # half of a surrogate pair, or an enormous integer
+        if isinstance(value, list):
+            return b"[%b]" % b",".join(map(encoded, value))
+        return dumps(value)
+
+
+def digest(value: object) -> bytes:
+    return hashlib.sha256(encoded(value)).digest()[:16]
+
+
+def json_text(value: object) -> str:
+    """JSON that a model will read, spaced as templates write it."""
+    return json.dumps(value, ensure_ascii=False)
+
+
+def json_object(text: str) -> Object | None:
+    """The object that `text` holds, if it is strict JSON."""
+    try:
+        value = msgspec.json.decode(text)
+    except (ValueError, RecursionError, msgspec.DecodeError):
+        return None
+    return value if isinstance(value, dict) else None
