@@ -1,0 +1,132 @@
+"""Rewrites of who says what, and of the form of a message's content."""
+
+from itertools import groupby
+
+from toolmend.fit.content import (
+    PARAGRAPH,
+    REASONING_KEYS,
+    SYSTEM_ROLES,
+    Messages,
+    calls_in,
+    is_blank,
+    is_text,
+    joined,
+    left_out,
+    media_in,
+    parts_of,
+    said,
+)
+from toolmend.wire.jsonio import Object, as_text
+
+
+def flatten_content(messages: Messages) -> Messages:
+    return [
+        message
+        if isinstance(message.get("content"), str | None)
+        else message | {"content": joined([message["content"]])}
+        for message in messages
+    ]
+
+
+def media_as_notes(messages: Messages) -> Messages:
+    def noted(part: Object) -> Object:
+        is_image = "image" in as_text(part.get("type"))
+        return part if is_text(part) else left_out("An image is" if is_image else "A file is")
+
+    return [
+        message | {"content": joined([list(map(noted, parts_of(message["content"])))])}
+        if media_in(message.get("content"))
+        else message
+        for message in messages
+    ]
+
+
+def is_empty(message: Object) -> bool:
+    return not message.get("tool_calls") and is_blank(message.get("content"))
+
+
+def fill_empty(messages: Messages) -> Messages:
+    return [m | {"content": "(empty)"} if is_empty(m) else m for m in messages]
+
+
+def developer_as_system(messages: Messages) -> Messages:
+    return [m | {"role": "system"} if m.get("role") == "developer" else m for m in messages]
+
+
+def leading_systems(messages: Messages) -> int:
+    others = (place for place, m in enumerate(messages) if m.get("role") not in SYSTEM_ROLES)
+    return next(others, len(messages))
+
+
+def merge_leading_systems(messages: Messages) -> Messages:
+    count = leading_systems(messages)
+    return [_merged(messages[:count]), *messages[count:]] if count > 1 else messages
+
+
+def late_systems_in_place(messages: Messages) -> Messages:
+    """Moved to the front, such a message would cost the server its cache of the prompt.
+
+    It joins the result before it, or else is the user's. A user's message after every result
+    would need a reply to each, and the model would learn to stop there.
+    """
+    count = leading_systems(messages)
+    placed = messages[:count]
+    late = False
+    for is_system, run in groupby(messages[count:], lambda m: m.get("role") in SYSTEM_ROLES):
+        if not is_system:
+            placed += run
+            continue
+        late = True
+        contents = [message.get("content") for message in run]
+        if placed[-1].get("role") == "tool":
+            placed[-1] = placed[-1] | {"content": joined([placed[-1].get("content"), *contents])}
+        else:
+            placed.append(said("user", joined(contents)))
+    return merge_neighbours(placed) if late else messages
+
+
+def system_as_user(messages: Messages) -> Messages:
+    count = leading_systems(messages)
+    first = [said("user", message.get("content")) for message in messages[:count]]
+    rest = late_systems_in_place(messages)[count:]
+    return merge_neighbours(first + rest) if first else rest
+
+
+def merge_neighbours(messages: Messages) -> Messages:
+    merged = []
+    for role, group in groupby(messages, lambda message: message.get("role")):
+        run = list(group)
+        merged += [_merged(run)] if len(run) > 1 and role in ("user", "assistant") else run
+    return merged
+
+
+def _merged(run: Messages) -> Object:
+    message = run[0] | {"content": joined(message.get("content") for message in run)}
+    if calls := [call for each in run for call in calls_in(each)]:
+        message["tool_calls"] = calls
+    for key in REASONING_KEYS:
+        if thoughts := [text for each in run if (text := as_text(each.get(key)))]:
+            message[key] = PARAGRAPH.join(thoughts)
+    return message
+
+
+def reply_before_user(messages: Messages) -> Messages:
+    """Templates that make roles alternate do not count calls and results as a turn."""
+    replied: Messages = []
+    for message in messages:
+        if message.get("role") == "user" and replied and replied[-1].get("role") == "tool":
+            replied.append(said("assistant", "(Interrupted by the user.)"))
+        replied.append(message)
+    return replied
+
+
+def user_first(messages: Messages) -> Messages:
+    count = leading_systems(messages)
+    if count < len(messages) and messages[count].get("role") == "user":
+        return messages
+    return [*messages[:count], said("user", "Begin."), *messages[count:]]
+
+
+def user_last(messages: Messages) -> Messages:
+    ends_with_result = messages and messages[-1].get("role") == "tool"
+    return [*messages, said("user", "Continue.")] if ends_with_result else messages
