@@ -1,0 +1,119 @@
+"""Tools and the choice among them, said in the prompt for a server that has no field for them."""
+
+from toolmend.fit.bodies import json_text
+from toolmend.fit.content import SYSTEM_ROLES, function_of, joined, only, said, without
+from toolmend.fit.schemas import schema_for_grammar
+from toolmend.wire.jsonio import Object, as_object, as_text, objects_in
+
+CHOICE_FIELDS = ("tool_choice", "parallel_tool_calls")
+
+_INSTRUCTIONS = """\
+# Tools
+
+You can call these tools. Each line gives a tool's name, what it does, and a JSON Schema of its \
+arguments.
+
+<tools>
+{tools}
+</tools>
+
+To call a tool, write its name and its arguments as JSON, in exactly this form:
+
+<tool_call>
+{{"name": "the tool's name", "arguments": {{"an argument's name": "its value"}}}}
+</tool_call>
+
+{how_many} Then stop: the results come in the next message, inside <tool_response> tags. \
+If you need no tool, answer in plain text."""
+_SEVERAL = "For several calls, write one such block for each."
+_ONE = "Make one call at a time."
+_CALL_NOW = (
+    'Now call {}. Reply with only a JSON object: {{"name": the tool\'s name, "arguments": its '
+    "arguments}}"
+)
+_DO_NOT_CALL = "Do not call a tool now. Answer in plain text."
+
+
+def _functions(request: Object) -> list[Object]:
+    return list(filter(None, map(function_of, objects_in(request.get("tools")))))
+
+
+def describe_tools(request: Object) -> Object:
+    """At the end of the first system message, where no later turn moves them."""
+    if not (functions := _functions(request)):
+        return request
+    lines = (json_text(only(each, "name", "description", "parameters")) for each in functions)
+    how_many = _ONE if request.get("parallel_tool_calls") is False else _SEVERAL
+    text = _INSTRUCTIONS.format(tools="\n".join(lines), how_many=how_many)
+    messages = request["messages"]
+    if messages and messages[0].get("role") in SYSTEM_ROLES:
+        first = messages[0] | {"content": joined([messages[0].get("content"), text])}
+        return request | {"messages": [first, *messages[1:]]}
+    return request | {"messages": [said("system", text), *messages]}
+
+
+def remove_tools(request: Object) -> Object:
+    return without(request, "tools", *CHOICE_FIELDS)
+
+
+def _read_choice(request: Object) -> tuple[str, list[Object]]:
+    """The mode (none, auto or required), and the functions that the choice allows."""
+    choice, functions = request.get("tool_choice"), _functions(request)
+    if not isinstance(choice, dict):
+        return as_text(choice) or "auto", functions
+    if allowed := as_object(choice.get("allowed_tools")):
+        mode, entries = as_text(allowed.get("mode")), objects_in(allowed.get("tools"))
+    else:
+        mode, entries = "required", [choice]
+    names = {as_text(function_of(entry).get("name")) for entry in entries}
+    return mode, [function for function in functions if as_text(function.get("name")) in names]
+
+
+def choice_in_words(request: Object) -> Object:
+    mode, allowed = _read_choice(request)
+    if mode == "required" and allowed:
+        which = f"the tool {allowed[0].get('name')}" if len(allowed) == 1 else "one of the tools"
+        request = _ending_with(request, _CALL_NOW.format(which))
+    elif mode == "none" and allowed:
+        request = _ending_with(request, _DO_NOT_CALL)
+    return without(request, "tool_choice")
+
+
+def _ending_with(request: Object, text: str) -> Object:
+    """Adds no turn where it can be helped, so that the roles stay as the template took them."""
+    messages = request["messages"]
+    if not messages or messages[-1].get("role") not in ("user", "tool"):
+        return request | {"messages": [*messages, said("user", text)]}
+    last = messages[-1] | {"content": joined([messages[-1].get("content"), text])}
+    return request | {"messages": [*messages[:-1], last]}
+
+
+def force_call(request: Object) -> Object:
+    """Narrows a free choice to a call."""
+    mode, allowed = _read_choice(request)
+    if mode != "auto" or not allowed:
+        return request
+    entries = [{"type": "function", "function": only(each, "name")} for each in allowed]
+    choice = {"type": "allowed_tools", "allowed_tools": {"mode": "required", "tools": entries}}
+    return request | {"tool_choice": choice}
+
+
+def call_schema(request: Object) -> Object:
+    """Servers that ignore a forced choice do hold the output to a response format."""
+    mode, allowed = _read_choice(request)
+    if mode != "required" or not allowed:
+        return request
+    calls = [
+        {
+            "type": "object",
+            "properties": {
+                "name": {"const": function.get("name")},
+                "arguments": schema_for_grammar(as_object(function.get("parameters"))),
+            },
+            "required": ["name", "arguments"],
+            "additionalProperties": False,
+        }
+        for function in allowed
+    ]
+    described = {"name": "tool_call", "schema": calls[0] if len(calls) == 1 else {"anyOf": calls}}
+    return request | {"response_format": {"type": "json_schema", "json_schema": described}}
