@@ -1,0 +1,155 @@
+"""Finds out, from token counts alone, what reaches a model's prompt and which rewrites help.
+
+A probe is sent twice, the second time with padding in each text. If the count grows by all of the
+padding, every text arrived. Comparing with and without a text would not do: role markers count
+though the text is dropped, and a default system prompt replaces a missing one.
+"""
+
+from collections.abc import Awaitable, Callable, Iterator, Set
+from enum import Enum, auto
+from itertools import count
+
+from toolmend.fit.content import said
+from toolmend.fit.features import Feature
+from toolmend.fit.fitted import CHAT, OLLAMA
+from toolmend.fit.native_probes import OWN_PROBES, WRITERS, Pad
+from toolmend.fit.ollama_form import chat_to_ollama
+from toolmend.fit.probes import GENERAL_CURES, PROBES, FeatureProbe, Script
+from toolmend.fit.rewrites import AS_IT_CAME, Plan, Rewrite
+from toolmend.wire.jsonio import Object
+
+_WORD = " the"
+_MEASURED_WORDS = 96
+# Each text gets one word more than the last, so that one shown twice cannot hide one that is lost.
+_FEWEST_WORDS = 4
+_TOLERATED_WORDS = 2
+# A first turn with tools is judged by the turns that will follow. Translating only those would
+# change the whole prompt in mid-conversation.
+_OF_EVERY_AGENT = {
+    Feature.CALLS,
+    Feature.PARALLEL_CALLS,
+    Feature.LEAD,
+    Feature.LEAD_AND_REASONING,
+    Feature.USER_AFTER_RESULT,
+}
+
+
+class Uncounted(Enum):
+    REFUSED = auto()
+    UNKNOWN = auto()
+
+
+class _Arrival(Enum):
+    WHOLE = auto()
+    IN_PART = auto()
+    REFUSED = auto()
+    UNKNOWN = auto()
+
+
+TokenCount = int | Uncounted
+# Gives the prompt tokens of a request in an API. It is asked the same things again and again.
+CountTokens = Callable[[str, Object], Awaitable[TokenCount]]
+_Write = Callable[[Pad], Object]
+
+
+class Calibration:
+    def __init__(self, api: str, count_tokens: CountTokens) -> None:
+        """`api` is the client's."""
+        self._api = api
+        self._chat_api = OLLAMA if api == OLLAMA else CHAT
+        self._count = count_tokens
+        self._tokens_per_word = 0.0
+
+    async def is_possible(self) -> bool:
+        """Must be asked first. Sends the simplest probe."""
+        counts: list[int] = []
+        # The last is there for servers that leave what they have cached out of the count.
+        for words in (0, _MEASURED_WORDS, _MEASURED_WORDS // 2):
+            request = {"messages": [said("user", "Say" + _WORD * (1 + words))]}
+            if isinstance(tokens := await self._count(self._chat_api, request), Uncounted):
+                return False
+            counts.append(tokens)
+        plain, full, half = counts
+        self._tokens_per_word = (full - plain) / _MEASURED_WORDS
+        return full > plain and abs(self._words(half - plain) - _MEASURED_WORDS / 2) < 2
+
+    async def needs_translation(self, features: Set[Feature]) -> bool:
+        """Whether the server's own Messages or Responses route refuses or drops any of these."""
+        if Feature.TOOLS in features:
+            features = features | _OF_EVERY_AGENT
+        for write in self._native_probes(features):
+            if await self._arrival(self._api, write) in (_Arrival.IN_PART, _Arrival.REFUSED):
+                return True
+        # No text shows whether an image arrived, and only the Chat form leaves a note for one.
+        return Feature.IMAGE_RESULT in features and await self._drops_result_image(features)
+
+    def _native_probes(self, features: Set[Feature]) -> Iterator[_Write]:
+        yield from (write for each, write in OWN_PROBES[self._api].items() if each in features)
+        yield from (self._native(features, PROBES[each]) for each in PROBES if each in features)
+
+    def _native(
+        self, features: Set[Feature], probe: FeatureProbe, plan: Plan = AS_IT_CAME
+    ) -> _Write:
+        return lambda pad: WRITERS[self._api](plan.apply(Script(features, pad).request(probe))[0])
+
+    async def _drops_result_image(self, features: Set[Feature]) -> bool:
+        probe = PROBES[Feature.IMAGE_RESULT]
+        with_image, with_note = [
+            await self._count(self._api, _padded(self._native(features, probe, plan), {})[0])
+            for plan in (AS_IT_CAME, Plan.of(Rewrite.IMAGES))
+        ]
+        return isinstance(with_image, int) and isinstance(with_note, int) and with_image < with_note
+
+    async def cures(self, features: Set[Feature], plan: Plan) -> Plan:
+        """`plan`, and what else it takes for all of these features to reach the prompt."""
+        for feature, probe in PROBES.items():
+            if feature in features:
+                plan = await self._cured(features, probe, plan)
+        return plan
+
+    async def _cured(self, features: Set[Feature], probe: FeatureProbe, plan: Plan) -> Plan:
+        own = probe.cures[0] if probe.cures else AS_IT_CAME
+        accepted = None
+        for cure in (AS_IT_CAME, *probe.cures, *(own | cure for cure in GENERAL_CURES)):
+            arrival = await self._arrival(
+                self._chat_api, self._fitted(features, probe, plan | cure)
+            )
+            if arrival in (_Arrival.WHOLE, _Arrival.UNKNOWN):
+                return plan | cure
+            if arrival is _Arrival.IN_PART and accepted is None:
+                accepted = cure
+        return plan | (accepted or AS_IT_CAME)
+
+    def _fitted(self, features: Set[Feature], probe: FeatureProbe, plan: Plan) -> _Write:
+        def write(pad: Pad) -> Object:
+            request, _ = plan.apply(Script(features, pad).request(probe))
+            return chat_to_ollama(request) if self._api == OLLAMA else request
+
+        return write
+
+    async def _arrival(self, api: str, write: _Write) -> _Arrival:
+        plain_request, texts = _padded(write, {})
+        if isinstance(plain := await self._count(api, plain_request), Uncounted):
+            return _Arrival[plain.name]
+        widths = {place: _FEWEST_WORDS + place for place in range(texts)}
+        if isinstance(padded := await self._count(api, _padded(write, widths)[0]), Uncounted):
+            return _Arrival[padded.name]
+        surplus = self._words(padded - plain) - sum(widths.values())
+        if surplus < _TOLERATED_WORDS:
+            return _Arrival.WHOLE if surplus > -_TOLERATED_WORDS else _Arrival.IN_PART
+        # Something is shown more than once, so each text has to be counted by itself.
+        for place in widths:
+            alone = await self._count(api, _padded(write, {place: _FEWEST_WORDS})[0])
+            if isinstance(alone, int) and self._words(alone - plain) < _TOLERATED_WORDS:
+                return _Arrival.IN_PART
+        return _Arrival.WHOLE
+
+    def _words(self, tokens: int) -> float:
+        return tokens / self._tokens_per_word
+
+
+def _padded(write: _Write, widths: dict[int, int]) -> tuple[Object, int]:
+    """Gives the request and the number of its texts. Each ends alike, however it is padded."""
+    places = count()
+    request = write(lambda text: text + _WORD * (1 + widths.get(next(places), 0)))
+    return request, next(places)

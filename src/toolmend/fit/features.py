@@ -1,0 +1,196 @@
+"""What a request uses that a server or a template may refuse or drop.
+
+A conversation keeps its features as it grows, so that it is not fitted one way and then another.
+"""
+
+from collections.abc import Iterator
+from enum import Enum, auto
+from itertools import pairwise
+
+from toolmend.fit.content import (
+    SYSTEM_ROLES,
+    Messages,
+    function_of,
+    is_blank,
+    media_in,
+    reasoning_in,
+)
+from toolmend.fit.fitted import MESSAGES, RESPONSES
+from toolmend.fit.history import Round, has_valid_arguments, is_short_id, rounds
+from toolmend.fit.roles import leading_systems
+from toolmend.fit.schemas import UNIONS, beyond_grammars, children
+from toolmend.wire.jsonio import Object, as_object, objects_in
+from toolmend.wire.tools import RESPONSES_DECLARING_ITEMS, TOOL_SEARCH
+
+
+class Feature(Enum):
+    SYSTEM = auto()
+    DEVELOPER = auto()
+    TOOLS = auto()
+
+    OPENING = auto()  # every request has it
+    DIALOGUE = auto()
+    LIST_CONTENT = auto()
+    SEVERAL_SYSTEMS = auto()
+    LATE_SYSTEM = auto()
+    USER_TWICE = auto()
+    ASSISTANT_TWICE = auto()
+    ASSISTANT_FIRST = auto()
+    EMPTY_MESSAGE = auto()
+    IMAGE = auto()
+
+    CALLS = auto()
+    LONG_IDS = auto()
+    BAD_ARGUMENTS = auto()
+    PARALLEL_CALLS = auto()
+    LEAD = auto()  # text beside a call
+    LEAD_AND_REASONING = auto()
+    LIST_RESULT = auto()
+    USER_AFTER_RESULT = auto()
+    SYSTEM_AFTER_RESULT = auto()
+    CALL_WITHOUT_RESULT = auto()
+    RESULT_WITHOUT_CALL = auto()
+    IMAGE_RESULT = auto()
+
+    ENUM = auto()
+    NESTED_OBJECT = auto()
+    OBJECTS_IN_ARRAY = auto()
+    OBJECTS_IN_UNION = auto()
+    REFERENCE = auto()
+
+    NAMESPACE = auto()
+    CUSTOM_TOOL = auto()
+    ADDED_TOOL = auto()
+    DOCUMENT = auto()
+
+    # These are refused if anything, and never dropped, so no probe is spent on them.
+    ODD_SCHEMA = auto()
+    ODD_KEYWORD = auto()
+    NULL_IN_TOOL = auto()
+
+
+_NEIGHBOURS = {
+    ("user", "user"): Feature.USER_TWICE,
+    ("assistant", "assistant"): Feature.ASSISTANT_TWICE,
+    ("tool", "user"): Feature.USER_AFTER_RESULT,
+    ("tool", "system"): Feature.SYSTEM_AFTER_RESULT,
+    ("tool", "developer"): Feature.SYSTEM_AFTER_RESULT,
+}
+_OBJECTS_UNDER = {
+    "items": Feature.OBJECTS_IN_ARRAY,
+    "prefixItems": Feature.OBJECTS_IN_ARRAY,
+    **dict.fromkeys((*UNIONS, "allOf"), Feature.OBJECTS_IN_UNION),
+}
+_PLAIN_KEYWORDS = frozenset({"type", "description", "title"})
+
+
+def chat_features(request: Object) -> set[Feature]:
+    messages = request["messages"]
+    found = {Feature.OPENING, *_of_roles(messages), *_of_contents(messages)}
+    before: Object = {}
+    for each in rounds(messages):
+        if each.calls:
+            found.update(_of_calls(each, before))
+        elif each.message.get("role") == "tool":
+            found.add(Feature.RESULT_WITHOUT_CALL)
+        before = {} if each.calls else each.message
+    for tool in objects_in(request.get("tools")):
+        found.add(Feature.TOOLS)
+        found.update(_of_function(function_of(tool)))
+    return found
+
+
+def _of_roles(messages: Messages) -> Iterator[Feature]:
+    roles = [str(message.get("role")) for message in messages]
+    count = leading_systems(messages)
+    rest = roles[count:]
+    present = {
+        Feature.SYSTEM: count > 0,
+        Feature.SEVERAL_SYSTEMS: count > 1,
+        Feature.DEVELOPER: "developer" in roles,
+        Feature.LATE_SYSTEM: any(role in rest for role in SYSTEM_ROLES),
+        Feature.DIALOGUE: "assistant" in rest,
+        Feature.ASSISTANT_FIRST: rest[:1] != ["user"],
+    }
+    yield from (feature for feature, is_present in present.items() if is_present)
+    yield from (_NEIGHBOURS[pair] for pair in _NEIGHBOURS.keys() & pairwise(rest))
+
+
+def _of_contents(messages: Messages) -> Iterator[Feature]:
+    for message in messages:
+        content = message.get("content")
+        if isinstance(content, list):
+            is_result = message.get("role") == "tool"
+            yield Feature.LIST_RESULT if is_result else Feature.LIST_CONTENT
+            if media_in(content):
+                yield Feature.IMAGE_RESULT if is_result else Feature.IMAGE
+        elif not content and message.get("role") != "tool" and not message.get("tool_calls"):
+            yield Feature.EMPTY_MESSAGE
+
+
+def _of_calls(each: Round, before: Object) -> Iterator[Feature]:
+    yield Feature.CALLS
+    if len(each.calls) > 1:
+        yield Feature.PARALLEL_CALLS
+    for call in each.calls:
+        if not is_short_id(call.get("id")):
+            yield Feature.LONG_IDS
+        if not has_valid_arguments(call):
+            yield Feature.BAD_ARGUMENTS
+    # Text in the message before becomes a lead when neighbours are merged.
+    if before.get("role") == "assistant" or not is_blank(each.message.get("content")):
+        yield Feature.LEAD_AND_REASONING if reasoning_in(each.message) else Feature.LEAD
+    strays = len(each.strays)
+    if strays:
+        yield Feature.RESULT_WITHOUT_CALL
+    if len(each.results) - strays < len(each.calls):
+        yield Feature.CALL_WITHOUT_RESULT
+
+
+def _of_function(function: Object) -> Iterator[Feature]:
+    if function.get("description") is None or not function.get("parameters"):
+        yield Feature.NULL_IN_TOOL
+    waiting = list(children(as_object(function.get("parameters"))))
+    while waiting:
+        keyword, node = waiting.pop()
+        if not isinstance(node, dict):
+            if keyword != "additionalProperties":
+                yield Feature.ODD_SCHEMA
+            continue
+        if None in node.values():
+            yield Feature.NULL_IN_TOOL
+        if not isinstance(node.get("type"), str):
+            yield Feature.ODD_SCHEMA
+        if node.keys() <= _PLAIN_KEYWORDS:
+            continue
+        if "properties" in node:
+            yield _OBJECTS_UNDER.get(keyword, Feature.NESTED_OBJECT)
+        if "enum" in node:
+            yield Feature.ENUM
+        if "$ref" in node:
+            yield from (Feature.REFERENCE, _OBJECTS_UNDER.get(keyword, Feature.NESTED_OBJECT))
+        if beyond_grammars(node):
+            yield Feature.ODD_KEYWORD
+        waiting += children(node)
+
+
+def own_features(api: str, request: Object) -> set[Feature]:
+    """Those that translation to Chat does away with."""
+    if api == RESPONSES:
+        entries = objects_in(request.get("tools")) + objects_in(request.get("input"))
+    elif api == MESSAGES:
+        entries = [b for message in request["messages"] for b in objects_in(message.get("content"))]
+    else:
+        return set()
+    kinds = {str(entry.get("type")) for entry in entries}
+    return {feature for kind, feature in _OWN_KINDS.items() if kind in kinds}
+
+
+_OWN_KINDS = {
+    "namespace": Feature.NAMESPACE,
+    "custom": Feature.CUSTOM_TOOL,
+    "custom_tool_call": Feature.CUSTOM_TOOL,
+    "document": Feature.DOCUMENT,
+    "search_result": Feature.DOCUMENT,
+    **dict.fromkeys((TOOL_SEARCH, *RESPONSES_DECLARING_ITEMS, "tool_addition"), Feature.ADDED_TOOL),
+}

@@ -1,0 +1,223 @@
+"""One tiny conversation for each feature, and the rewrites that may cure it, gentlest first.
+
+A probe passes each text that must reach the prompt through `pad`.
+"""
+
+from collections.abc import Callable, Set
+from dataclasses import dataclass
+
+from toolmend.fit.bodies import json_text
+from toolmend.fit.content import (
+    Messages,
+    assistant,
+    function_tool,
+    image_part,
+    said,
+    text_part,
+    tool_call,
+    tool_result,
+)
+from toolmend.fit.features import Feature
+from toolmend.fit.rewrites import Plan, Rewrite
+from toolmend.wire.jsonio import Object
+
+# 64 by 64 black pixels, as some vision models refuse a smaller image.
+_IMAGE = image_part(
+    "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAEAAAABACAIAAAAlC+aJAAAAIklEQVR42u3B"
+    "AQ0AAADCoPdPbQ8HFAAAAAAAAAAAAAAA8G4wQAAB7OHIlwAAAABJRU5ErkJggg=="
+)
+
+
+class Script:
+    """Writes the pieces of a probe, with the system message and tools that the request has."""
+
+    def __init__(self, features: Set[Feature], pad: Callable[[str], str]) -> None:
+        self.features, self.pad = features, pad
+        self._calls = 0
+
+    def system(self) -> Object:
+        role = "developer" if Feature.DEVELOPER in self.features else "system"
+        return said(role, self.pad("Be brief"))
+
+    def user(self) -> Object:
+        return said("user", self.pad("Look it up"))
+
+    def reply(self) -> Object:
+        return said("assistant", self.pad("Here it is"))
+
+    def parts(self, role: str) -> Object:
+        return said(role, [text_part(self.pad("One")), text_part(self.pad("Two"))])
+
+    def round(
+        self,
+        calls: int = 1,
+        *,
+        lead: bool = False,
+        reasoning: str = "",
+        id_form: str = "call{:05}",
+        cut_off: bool = False,
+        result: Callable[[], object] | None = None,
+    ) -> Messages:
+        ids = [id_form.format(self._calls + number) for number in range(calls)]
+        self._calls += calls
+        text = self.pad("I will look") if lead else ""
+        arguments = [json_text({"query": self.pad("news")})[: -2 if cut_off else None] for _ in ids]
+        made = [tool_call(each, "look_up", text) for each, text in zip(ids, arguments, strict=True)]
+        results = [tool_result(each, result() if result else self.pad("Found")) for each in ids]
+        return [assistant(text, reasoning, made), *results]
+
+    def field(self) -> Object:
+        return {self.pad("query"): {"type": "string", "description": self.pad("What to find")}}
+
+    def record(self) -> Object:
+        # Some templates leave out a nested type only when it is as long as real ones are.
+        names = ("first_other_field", "second_other_field", "third_other_field")
+        others = {name: {"type": "string", "description": "Text"} for name in names}
+        return {"type": "object", "description": "One", "properties": self.field() | others}
+
+    def request(self, probe: "FeatureProbe") -> Object:
+        opening = [self.system()] if Feature.SYSTEM in self.features else []
+        request: Object = {"messages": opening + probe.turns(self)}
+        if Feature.TOOLS in self.features:
+            request["tools"] = [
+                function_tool("look_up", "Finds", _taking({"type": "string"}, "query")),
+                function_tool("take_note", self.pad("Notes"), probe.schema(self)),
+            ]
+        return request
+
+
+def _taking(parameter: Object, name: str = "value") -> Object:
+    described = parameter if "$ref" in parameter else {"description": "It"} | parameter
+    return {"type": "object", "properties": {name: described}, "required": [name]}
+
+
+@dataclass(frozen=True)
+class FeatureProbe:
+    turns: Callable[[Script], Messages] = lambda s: [s.user()]
+    cures: tuple[Plan, ...] = ()
+    schema: Callable[[Script], Object] = lambda s: _taking({"type": "string"})
+
+
+def _each(*rewrites: Rewrite) -> tuple[Plan, ...]:
+    return tuple(map(Plan.of, rewrites))
+
+
+def _twice(first: Messages, second: Messages) -> Messages:
+    """Templates treat the turn that is under way differently from one that is over."""
+    return [_ASK, *first, _ANSWER, _ASK, *second]
+
+
+_ASK, _ANSWER = said("user", "Go on"), said("assistant", "Done")
+_PAIRED = (Plan.of(Rewrite.ORPHANS), Plan.of(Rewrite.ORPHANS, Rewrite.REPLY_BEFORE_USER))
+_SPELLED_OUT = (
+    Plan.of(Rewrite.DESCRIBE_SCHEMAS),
+    Plan.of(Rewrite.DESCRIBE_SCHEMAS, Rewrite.BASIC_SCHEMAS),
+    Plan.of(Rewrite.FLAT_SCHEMAS),
+)
+
+# In the order of probing: each probe is sent with the cures that those before it needed.
+PROBES = {
+    Feature.OPENING: FeatureProbe(
+        cures=_each(Rewrite.DEVELOPER_ROLE),
+        schema=lambda s: {"type": "object", "properties": s.field(), "required": []},
+    ),
+    Feature.DIALOGUE: FeatureProbe(lambda s: [s.user(), s.reply(), s.user()]),
+    Feature.LIST_CONTENT: FeatureProbe(
+        lambda s: [s.parts("user"), s.parts("assistant"), _ASK], _each(Rewrite.LIST_CONTENT)
+    ),
+    Feature.SEVERAL_SYSTEMS: FeatureProbe(
+        lambda s: [s.system(), s.system(), _ASK], _each(Rewrite.LEADING_SYSTEMS)
+    ),
+    Feature.LATE_SYSTEM: FeatureProbe(
+        lambda s: [s.user(), s.system(), _ANSWER, s.system(), s.user(), s.system()],
+        _each(Rewrite.LATE_SYSTEMS),
+    ),
+    Feature.USER_TWICE: FeatureProbe(lambda s: [s.user(), s.user()], _each(Rewrite.NEIGHBOURS)),
+    Feature.ASSISTANT_TWICE: FeatureProbe(
+        lambda s: [_ASK, s.reply(), s.reply(), _ASK], _each(Rewrite.NEIGHBOURS)
+    ),
+    Feature.ASSISTANT_FIRST: FeatureProbe(
+        lambda s: [s.reply(), s.user()], _each(Rewrite.USER_FIRST)
+    ),
+    Feature.EMPTY_MESSAGE: FeatureProbe(
+        lambda s: [s.user(), said("assistant", ""), s.user()], _each(Rewrite.EMPTY_MESSAGES)
+    ),
+    Feature.IMAGE: FeatureProbe(
+        lambda s: [said("user", [text_part(s.pad("Look")), _IMAGE])], _each(Rewrite.IMAGES)
+    ),
+    Feature.CALLS: FeatureProbe(
+        lambda s: [s.user(), *s.round(), s.reply(), s.user(), *s.round(), *s.round()],
+        _each(Rewrite.RESULT_NAMES, Rewrite.SYSTEM_AS_USER, Rewrite.USER_LAST),
+    ),
+    Feature.LONG_IDS: FeatureProbe(
+        lambda s: [_ASK, *s.round(id_form="c{}"), *s.round(id_form="call_{:040}")],
+        _each(Rewrite.CALL_IDS),
+    ),
+    Feature.BAD_ARGUMENTS: FeatureProbe(
+        lambda s: [_ASK, *s.round(cut_off=True)], _each(Rewrite.ARGUMENTS)
+    ),
+    Feature.PARALLEL_CALLS: FeatureProbe(
+        lambda s: [_ASK, *s.round(2)], _each(Rewrite.CALLS_IN_TURN)
+    ),
+    Feature.LEAD: FeatureProbe(
+        lambda s: _twice(s.round(lead=True), s.round(lead=True)), _each(Rewrite.LEAD_IN_RESULT)
+    ),
+    Feature.LEAD_AND_REASONING: FeatureProbe(
+        lambda s: _twice(s.round(lead=True, reasoning="Hm"), s.round(lead=True, reasoning="Hm")),
+        _each(Rewrite.LEAD_IN_RESULT),
+    ),
+    Feature.LIST_RESULT: FeatureProbe(
+        lambda s: [_ASK, *s.round(result=lambda: s.parts("tool")["content"])],
+        _each(Rewrite.LIST_CONTENT),
+    ),
+    Feature.USER_AFTER_RESULT: FeatureProbe(
+        lambda s: [_ASK, *s.round(), s.user()], _each(Rewrite.REPLY_BEFORE_USER)
+    ),
+    Feature.SYSTEM_AFTER_RESULT: FeatureProbe(
+        lambda s: [_ASK, *s.round(), s.system()], _each(Rewrite.LATE_SYSTEMS)
+    ),
+    Feature.CALL_WITHOUT_RESULT: FeatureProbe(lambda s: [_ASK, s.round()[0], s.user()], _PAIRED),
+    Feature.RESULT_WITHOUT_CALL: FeatureProbe(
+        lambda s: [_ASK, tool_result("call99999", s.pad("Found")), _ANSWER, _ASK], _PAIRED
+    ),
+    Feature.IMAGE_RESULT: FeatureProbe(
+        lambda s: [_ASK, *s.round(result=lambda: [text_part(s.pad("Found")), _IMAGE])],
+        (
+            Plan.of(Rewrite.RESULT_IMAGES),
+            Plan.of(Rewrite.RESULT_IMAGES, Rewrite.REPLY_BEFORE_USER),
+            Plan.of(Rewrite.IMAGES),
+        ),
+    ),
+    Feature.ENUM: FeatureProbe(
+        cures=_SPELLED_OUT,
+        schema=lambda s: _taking({"type": "string", "enum": ["no", s.pad("yes")]}),
+    ),
+    Feature.NESTED_OBJECT: FeatureProbe(cures=_SPELLED_OUT, schema=lambda s: _taking(s.record())),
+    Feature.OBJECTS_IN_ARRAY: FeatureProbe(
+        cures=_SPELLED_OUT, schema=lambda s: _taking({"type": "array", "items": s.record()})
+    ),
+    Feature.OBJECTS_IN_UNION: FeatureProbe(
+        cures=_SPELLED_OUT, schema=lambda s: _taking({"anyOf": [{"type": "string"}, s.record()]})
+    ),
+    Feature.REFERENCE: FeatureProbe(
+        cures=(
+            Plan.of(Rewrite.SCHEMA_REFERENCES),
+            Plan.of(Rewrite.SCHEMA_REFERENCES, Rewrite.DESCRIBE_SCHEMAS),
+            *_SPELLED_OUT[1:],
+        ),
+        schema=lambda s: _taking({"$ref": "#/$defs/Record"}) | {"$defs": {"Record": s.record()}},
+    ),
+}
+
+# Tried for any feature that its own cures did not help.
+GENERAL_CURES = tuple(
+    Plan.of(*rewrites, *system)
+    for rewrites in (
+        (),
+        (Rewrite.DESCRIBE_TOOLS,),
+        (Rewrite.HISTORY_AS_TEXT,),
+        (Rewrite.DESCRIBE_TOOLS, Rewrite.HISTORY_AS_TEXT),
+        (Rewrite.PROMPT_TOOLS,),
+    )
+    for system in ((), (Rewrite.SYSTEM_AS_USER,))
+)
