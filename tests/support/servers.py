@@ -55,6 +55,7 @@ def program(variable, installed):
 def llama_server(says="", template=None, *flags, context=8192):
     """Gives the process, with `.url`, `.port` and `.log()`. Its one model is called MODEL.
 
+    `says` is a text or a script (see say_gguf.model).
     `template` is Jinja source; the default is ChatML without tools.
     """
     port = free_port()
@@ -116,6 +117,7 @@ def ollama_server(**variables):
             "OLLAMA_MODELS": f"{home}/models",
             "OLLAMA_HOST": f"{HOST}:{port}",
             "OLLAMA_NO_CLOUD": "1",
+            "OLLAMA_FLASH_ATTENTION": "0",  # with it, a script's cue is missed in a long prompt
         }
         command = [program("OLLAMA", "ollama/bin/ollama"), "serve"]
         with started(command, port, environment, PATIENCE) as process:
