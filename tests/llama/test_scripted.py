@@ -1,4 +1,4 @@
-"""The real servers, with scripted models that leak a call."""
+"""The real servers, with scripted models."""
 
 import json
 
@@ -7,8 +7,10 @@ import pytest
 
 from tests.support.process import proxy_process
 from tests.support.samples import LEAK, OBAN, REQUEST
-from tests.support.servers import MODEL, llama_server, ollama_server
+from tests.support.servers import MODEL, PATIENCE, llama_server, ollama_server
 from tests.support.upstream import HOST
+from toolmend.cli.errors import BadUsage
+from toolmend.cli.run_server import ModelServer
 
 pytestmark = pytest.mark.servers
 WITHOUT_OPENER = LEAK.replace("<tool_call>\n", "")
@@ -36,3 +38,24 @@ def test_ollama():
     with ollama_server() as server:
         server.create(MODEL, WITHOUT_OPENER)
         check_that_the_proxy_cures(server)
+
+
+def asking(server):
+    return ModelServer(HOST, server.port, "none", server.url)
+
+
+def test_the_context_of_one_llama_server_slot():
+    with llama_server("", None, "-np", "2", context=4096) as server:
+        assert asking(server).only_model() == MODEL
+        assert asking(server).context(MODEL, PATIENCE) == 2048
+        assert asking(server).context("any-name", PATIENCE) == 2048
+
+
+def test_the_context_that_ollama_loads():
+    with ollama_server(OLLAMA_CONTEXT_LENGTH="3072") as server:
+        server.create("plain", "")
+        server.create("roomy", "", "PARAMETER num_ctx 5120")
+        assert asking(server).context("plain", PATIENCE) == 3072
+        assert asking(server).context("roomy:latest", PATIENCE) == 5120
+        with pytest.raises(BadUsage, match=r"cannot load absent: .*not found.*plain:latest"):
+            asking(server).context("absent", PATIENCE)
