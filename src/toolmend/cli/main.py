@@ -7,7 +7,7 @@ import click
 
 from toolmend.cli.errors import BadUsage
 
-COMMANDS = ("proxy", "check", "compare", "replay", "fixture", "demo")
+COMMANDS = ("run", "proxy", "check", "compare", "replay", "fixture", "demo")
 
 
 class _Commands(click.Group):
