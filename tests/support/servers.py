@@ -52,18 +52,18 @@ def program(variable, installed):
 
 
 @contextlib.contextmanager
-def llama_server(says="", template=None, *flags, context=8192):
-    """Gives the process, with `.url`, `.port` and `.log()`. Its one model is called MODEL.
+def llama_server(says="", template=None, *flags, context=8192, model=MODEL):
+    """Gives the process, with `.url`, `.port` and `.log()`.
 
     `says` is a text or a script (see say_gguf.model).
     `template` is Jinja source; the default is ChatML without tools.
     """
     port = free_port()
     with tempfile.TemporaryDirectory() as folder:
-        model = Path(folder, "model.gguf")
-        model.write_bytes(say_gguf.model(says))
-        command = [program("LLAMA_SERVER", "server/bin/llama-server"), "-m", model]
-        command += ["--alias", MODEL, "--host", HOST, "--port", str(port), "-c", str(context)]
+        weights = Path(folder, "model.gguf")
+        weights.write_bytes(say_gguf.model(says))
+        command = [program("LLAMA_SERVER", "server/bin/llama-server"), "-m", weights]
+        command += ["--alias", model, "--host", HOST, "--port", str(port), "-c", str(context)]
         command += ["-np", "1", "-t", "1", "--temp", "0", "--offline", "--no-ui", "--no-warmup"]
         # Without these, an agent's long prompt takes many times as long.
         command += ["--cache-ram", "0", "-fa", "on", "-ctk", "f32", "-ctv", "f32"]
