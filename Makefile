@@ -7,8 +7,12 @@ FUZZ_TARGETS ?= sse tags objects named pythonic custom chat messages responses
 LLAMA_SERVER ?= $(CURDIR)/.llama/server/bin/llama-server
 OLLAMA ?= $(CURDIR)/.llama/ollama/bin/ollama
 GGUF ?= $(CURDIR)/.llama/smol.gguf
+WITH_SERVERS := LLAMA_SERVER="$(LLAMA_SERVER)" OLLAMA="$(OLLAMA)"
+QUICK_AGENT_TESTS := test_run and (leak-llama-claude or leak-ollama-codex or leak-llama-opencode)
+# Open WebUI's packages for local embeddings, speech and OCR take several GB, and go unused.
+WEBUI_UNUSED := accelerate|sentence-transformers|transformers|faster-whisper|rapidocr|opencv|einops|sentencepiece|pyarrow
 
-.PHONY: test lint demo docs wheel bench fuzz soak test-llama test-servers
+.PHONY: test lint demo docs wheel bench fuzz soak test-llama test-servers test-agents test-agents-quick
 
 test: $(VENV)/.dev
 	$(BIN)/pytest -q -n 2 --cov
@@ -51,7 +55,28 @@ test-llama: $(VENV)/.dev $(LLAMA_SERVER) $(GGUF)
 	LLAMA_SERVER="$(LLAMA_SERVER)" GGUF="$(GGUF)" $(BIN)/pytest -q -m llama tests/llama
 
 test-servers: $(VENV)/.dev $(LLAMA_SERVER) $(OLLAMA)
-	LLAMA_SERVER="$(LLAMA_SERVER)" OLLAMA="$(OLLAMA)" $(BIN)/pytest -q -m servers
+	$(WITH_SERVERS) $(BIN)/pytest -q -m servers
+
+test-agents: $(VENV)/.dev $(LLAMA_SERVER) $(OLLAMA) .agents/npm/.done .agents/webui/.done
+	.ci/need "$${CHROMIUM:-chromium}" chromium fonts-dejavu-core
+	$(WITH_SERVERS) $(BIN)/pytest -q -m agents tests/agents
+
+test-agents-quick: $(VENV)/.dev $(LLAMA_SERVER) $(OLLAMA) .agents/npm/.done
+	$(WITH_SERVERS) $(BIN)/pytest -q -m agents tests/agents -k '$(QUICK_AGENT_TESTS)'
+
+.agents/npm/.done: tests/agents/package.json
+	.ci/need npm nodejs npm
+	mkdir -p $(@D) && cp $< $(@D)
+	npm install --prefix $(@D) --no-audit --no-fund --no-package-lock --loglevel error
+	touch $@
+
+.agents/webui/.done: tests/agents/webui-requirements.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/pip install --quiet --disable-pip-version-check --no-deps -r $<
+	sed -n 's/^Requires-Dist: //p' $(@D)/lib/*/site-packages/open_webui-*.dist-info/METADATA | \
+		grep -vE 'extra ==|^($(WEBUI_UNUSED))' > $(@D)/needed.txt
+	$(@D)/bin/uv pip install --quiet --python $(@D) -r $(@D)/needed.txt playwright
+	touch $@
 
 $(LLAMA_SERVER):
 	@command -v micromamba >/dev/null || { echo "Install micromamba, or set LLAMA_SERVER."; exit 2; }
