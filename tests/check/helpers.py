@@ -10,11 +10,13 @@ import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from toolmend.check import probes, worker
+from toolmend.check.apis import DIALECTS
 from toolmend.check.client import Chunk, Connection, Response, WorkerClient
-from toolmend.check.run import CheckRun, Plan
+from toolmend.check.probes.clients import CLIENTS
+from toolmend.check.run import CheckRun, Plan, Progress
 from toolmend.check.trial import Target
-from toolmend.fixture import wire
-from toolmend.fixture.model import Question, Rejection, respond
+from toolmend.fixture.apis import ROUTES
+from toolmend.fixture.model import Rejection, count_tokens, respond
 from toolmend.redact import Redactor
 
 KEY = "Zq81-not-a-known-pattern-Xw27"
@@ -73,15 +75,18 @@ def spoiled(spoil=lambda request, answer: None):
     def behave(http):
         if http.body is None:
             return http.send({"data": [{"id": "only-model"}]})
-        request = Question.parse(http.body, len(http.server.seen) - 1)
+        path = http.path.partition("?")[0]
+        route = next(route for route in ROUTES.values() if path.endswith(route.paths))
+        request = route.read(http.body, len(http.server.seen) - 1)
         answer = respond(request)
         try:
             spoil(request, answer)
         except Rejection as rejection:
-            return http.send({"error": {"message": str(rejection)}}, rejection.status)
+            return http.send(route.error(rejection), rejection.status)
         if request.streamed:
-            return http.send(b"".join(wire.stream_events(answer, with_usage=True)))
-        return http.send(wire.whole_reply(answer))
+            body = b"".join(route.stream(request, answer))
+            return http.send(body, headers={"Content-Type": route.stream_type})
+        return http.send(route.whole(answer))
 
     return behave
 
@@ -91,6 +96,7 @@ def saying(text):
 
     def spoil(request, answer):
         answer.content, answer.calls, answer.finish = text, [], "stop"
+        answer.completion_tokens = count_tokens(text)
 
     return spoiled(spoil)
 
@@ -98,9 +104,9 @@ def saying(text):
 class InProcessClient(WorkerClient):
     """The worker's HTTP code without its process, for tests that send thousands of requests."""
 
-    def send(self, url, body=None):
+    def send(self, url, body=None, headers=None):
         response = Response()
-        for frame in worker.exchange(self.job(url, body)):
+        for frame in worker.exchange(self.job(url, body, headers)):
             if "status" in frame:
                 response.status, response.headers = frame["status"], frame["headers"]
             else:
@@ -108,12 +114,17 @@ class InProcessClient(WorkerClient):
         return response
 
 
-def run_probes(root, ids, *, client=None, repeat=1, min_pass_rate=1.0, **target):
-    ids = probes.SUITES.get(ids, ids.split(","))
-    plan = Plan(probes.select(ids), repeat=repeat, min_pass_rate=min_pass_rate)
-    client = client or InProcessClient(Connection())
-    run = CheckRun(client, Target(f"{root}/v1", "m", **target), plan, Redactor([KEY]))
-    run.probe_directly(lambda probe, status: None)
+def run_probes(
+    root, ids, *, api=None, agent=None, more=(), client=None, repeat=1, min_pass_rate=1.0, **target
+):
+    """`ids` names a suite or probes. `agent` is as --client, and `more` adds probes."""
+    more = [*more, *(probes.client_probes(CLIENTS[agent]) if agent else [])]
+    chosen = probes.select(probes.SUITES.get(ids, ids.split(",")), more)
+    plan = Plan(chosen, repeat=repeat, min_pass_rate=min_pass_rate, client=agent)
+    api = api or (CLIENTS[agent].apis[0] if agent else "chat")
+    target = Target(root if api == "ollama" else f"{root}/v1", "m", dialect=DIALECTS[api], **target)
+    run = CheckRun(client or InProcessClient(Connection()), target, plan, Redactor([KEY]))
+    run.probe_directly(Progress(lambda probe, status: None, lambda step: None))
     return run
 
 

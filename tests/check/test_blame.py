@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 
 import pytest
 
@@ -16,12 +17,14 @@ from tests.check.helpers import (
 )
 from toolmend.check.client import Chunk, Connection, Response
 from toolmend.check.events import TimedEvent
+from toolmend.check.probes import CLIENT_PROBES, PROBES
+from toolmend.check.probes.clients import CLIENTS
 from toolmend.check.probes.values import silence_warning
 from toolmend.check.reply import Reply
 from toolmend.check.reports.html import render_html
-from toolmend.fixture import wire
+from toolmend.fixture.apis import ROUTES
 from toolmend.fixture.faults import FAULTS
-from toolmend.fixture.model import AnswerCall, Question, Rejection, respond
+from toolmend.fixture.model import AnswerCall, Rejection, respond
 
 
 def editing(old, new):
@@ -65,6 +68,15 @@ def empties_the_last(request, answer):
     answer.calls[-1].arguments = "{}"
 
 
+def same_ids(request, answer):
+    for call in answer.calls:
+        call.id = "call_1"
+
+
+def swallows_the_rest(request, answer):
+    answer.calls, answer.completion_tokens = answer.calls[:1], 90
+
+
 def adds_words(request, answer):
     answer.content = answer.content and f"It is {answer.content}"
 
@@ -78,8 +90,9 @@ def is_long(request):
     return len(json.dumps(request.messages)) > 40_000
 
 
-TEXT = {"calls": [], "finish": "stop"}
+TEXT = {"calls": [], "finish": "stop", "completion_tokens": 2}
 WRONG_VALUE, ONE_CALL = FAULTS["wrong-value"].spoil, FAULTS["one-call-only"].spoil
+SWALLOWED, SWALLOWS = FAULTS["swallowed"].spoil, ("fail", "server", "swallowed the call")
 
 CASES = [
     ("echo", setting(content="No.", **TEXT), "fail", "server", "not enforced"),
@@ -96,6 +109,13 @@ CASES = [
     ("auto", setting(content="I could use echo(text=…).", **TEXT), "inconclusive", "model", "said"),
     ("stream-parity", never_the_same, "inconclusive", None, "two whole replies"),
     ("stream-parity", only_streamed(setting(**TEXT)), "fail", "server", "differ"),
+    ("parallel", same_ids, "fail", "server", "two calls have the same id"),
+    ("parallel", lambda request, answer: answer.calls.pop(), "fail", "model", "received 2"),
+    ("parallel", swallows_the_rest, "fail", "unclear", "though the model wrote 90 tokens"),
+    ("echo", SWALLOWED, "fail", "server", "swallowed the call"),
+    ("auto", setting(content="Wait.", calls=[], finish="stop", completion_tokens=30), *SWALLOWS),
+    ("stream-parity", only_streamed(SWALLOWED), *SWALLOWS),
+    ("tool-choice", SWALLOWED, *SWALLOWS),
     ("parallel", empties_the_last, "fail", "server", "emptied"),
     ("parallel", lambda request, answer: answer.calls.reverse(), "pass", None, ""),
     ("many-tools", wrong_tool, "fail", "model", "wrong tool name"),
@@ -136,6 +156,15 @@ def test_blame(probe, spoil, status, blame, words):
     found = outcome(spoiled(spoil), probe)
     assert (found["status"], found["blame"]) == (status, blame), found["reason"]
     assert words in found["reason"]
+
+
+def test_an_empty_reply_without_a_count_blames_nobody():
+    empty = {"choices": [{"message": {"role": "assistant"}, "finish_reason": "stop"}]}
+    found = outcome(lambda http: http.send(empty), "echo", api="chat")
+    assert found["code"] == "choice-ignored"
+    empty = {"message": {"role": "assistant"}, "done": True, "done_reason": "stop"}
+    found = outcome(lambda http: http.send(empty), "echo", api="ollama")
+    assert (found["status"], found["blame"]) == ("inconclusive", "unclear")
 
 
 def test_one_mode_must_fail_on_every_repeat_to_blame_the_server():
@@ -211,10 +240,10 @@ def test_a_long_silence_is_a_warning(times, warns):
 
 def test_a_fault_of_the_checker_costs_only_its_probe():
     class OutOfFiles(InProcessClient):
-        def send(self, url, body=None):
+        def send(self, url, body=None, headers=None):
             if body["stream"]:
                 raise OSError("too many open files")
-            return super().send(url, body)
+            return super().send(url, body, headers)
 
     with serving(spoiled()) as server:
         run = run_probes(server.url, "echo-stream,echo", client=OutOfFiles(Connection()))
@@ -240,22 +269,31 @@ class Garbling(InProcessClient):
             return [self.garbled(member, chance) for member in value]
         return value
 
-    def send(self, url, body=None):
-        answer = respond(Question.parse(body, 0))
-        if body["stream"]:
-            events = [e[6:] for e in wire.stream_events(answer, with_usage=True)][:-1][-12:]
-            texts = [json.dumps(self.garbled(json.loads(event), 0.02)) for event in events]
-            data = "".join(f"data: {text}\n\n" for text in [*texts, "[DONE]"])
+    def send(self, url, body=None, headers=None):
+        if body is None:
+            return Response(404)
+        route = next(route for route in ROUTES.values() if url.endswith(route.paths))
+        question = route.read(body, 0)
+        if not question.streamed:
+            data = json.dumps(self.garbled(route.whole(respond(question)), 0.08))
         else:
-            data = json.dumps(self.garbled(wire.whole_reply(answer), 0.08))
+            events = [event.decode() for event in route.stream(question, respond(question))]
+            data = re.sub(r"\{.*\}", self.garbled_text, "".join(events[:4] + events[4:][-8:]))
         return Response(200, [], [Chunk(0.0, data.encode())])
 
+    def garbled_text(self, found):
+        return json.dumps(self.garbled(json.loads(found[0]), 0.02))
 
-@pytest.mark.parametrize("seed", range(4))
-def test_no_reply_stops_a_run_or_its_report(seed):
-    run = run_probes("http://127.0.0.1:9", "full", client=Garbling(seed), repeat=2)
+
+@pytest.mark.parametrize("agent", CLIENTS)
+def test_no_reply_stops_a_run_or_its_report(agent):
+    ids, api = ",".join([*PROBES, *CLIENT_PROBES]), CLIENTS[agent].apis[-1]
+    # Garbling answers by itself, so nothing is sent to this address.
+    run = run_probes(
+        "http://127.0.0.1:9", ids, agent=agent, api=api, client=Garbling(agent), repeat=2
+    )
     found = outcomes(run)
-    assert len(found) == 20
+    assert len(found) == 22
     assert "internal" not in {run["code"] for probe in found.values() for run in probe["attempts"]}
     assert all(p["blame"] and p["advice"] for p in found.values() if p["status"] == "fail")
-    assert b"Failed" in render_html(run.results(), run.trace()).encode()
+    assert b"Does not work" in render_html(run.results(), run.trace()).encode()

@@ -123,13 +123,31 @@ def test_a_damaged_reply_is_never_taken_for_complete(raw, kind):
     assert fetch(lambda http: http.wfile.write(raw)).problem.kind == kind
 
 
-def test_a_connection_left_open_after_done_is_no_timeout():
+@pytest.mark.parametrize(
+    "last",
+    [
+        b"data: [DONE]\n\n",
+        b"event: message_stop\ndata: {}\n\n",
+        b"event: response.completed\ndata: {}\n\n",
+        b'{"done":true,"done_reason":"stop"}\n',
+    ],
+)
+def test_a_connection_left_open_after_the_last_event_is_no_timeout(last):
     def behave(http):
-        http.send(b"data: {}\n\ndata: [DONE]\n\n")
+        http.send(b"data: {}\n\n" + last)
         http.hang()
 
-    response = fetch(behave, timeout=20)
-    assert (response.problem, response.body[-8:]) == (None, b"[DONE]\n\n")
+    response = fetch(behave, timeout=20, grace=0.05)
+    assert response.problem is None
+    assert response.body.endswith(last)
+
+
+def test_interim_replies_are_skipped():
+    interim = b"HTTP/1.1 102 Processing\r\n\r\nHTTP/1.1 103 Early Hints\r\nLink: </a>\r\n\r\n"
+    final = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n2\r\n{}\r\n0\r\n\r\n"
+    response = fetch(lambda http: http.wfile.write(interim + final))
+    assert (response.status, response.body, response.problem) == (200, b"{}", None)
+    assert response.header("link") == ""
 
 
 def test_a_refused_connection():

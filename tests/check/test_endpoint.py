@@ -1,6 +1,8 @@
 import pytest
 
 from tests.check.helpers import InProcessClient, serving
+from toolmend.check.apis.chat import CHAT
+from toolmend.check.apis.ollama import OLLAMA
 from toolmend.check.client import Connection
 from toolmend.check.endpoint import NoModel, candidate_bases, choose_base, only_model
 
@@ -14,6 +16,8 @@ from toolmend.check.endpoint import NoModel, candidate_bases, choose_base, only_
         ("https://localhost/v1/chat/completions/", "https://localhost/v1"),
         ("localhost/chat/completions", "http://localhost/v1"),
         ("[::1]:80/v1/models", "http://[::1]:80/v1"),
+        ("localhost/v1/messages", "http://localhost/v1"),
+        ("localhost/v1/responses", "http://localhost/v1"),
         ("localhost/team/v1", "http://localhost/team/v1"),
         ("localhost/team", "http://localhost/team/v1"),
         ("localhost/api/chat/completions", "http://localhost/api"),
@@ -23,6 +27,11 @@ from toolmend.check.endpoint import NoModel, candidate_bases, choose_base, only_
 )
 def test_base_urls_as_people_type_them(typed, base):
     assert candidate_bases(typed)[0] == base
+
+
+@pytest.mark.parametrize("path", ["", "/", "/v1", "/api", "/api/chat"])
+def test_ollamas_api_is_at_the_root(path):
+    assert candidate_bases(f"localhost:11434{path}", OLLAMA) == ["http://localhost:11434"]
 
 
 @pytest.mark.parametrize("prefix", ["/api", "/api/v1"])
@@ -50,5 +59,5 @@ def test_no_single_model(listing, status, words):
         serving(lambda http: http.send(listing, status)) as server,
         pytest.raises(NoModel) as error,
     ):
-        only_model(InProcessClient(Connection()), server.url)
+        only_model(InProcessClient(Connection()), server.url, CHAT)
     assert words in " ".join(error.value.args)

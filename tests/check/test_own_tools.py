@@ -4,8 +4,8 @@ import json
 
 import pytest
 
-from tests.check.helpers import outcome, run_probes, serving, spoiled
-from toolmend.check.client import Connection, WorkerClient
+from tests.check.helpers import InProcessClient, outcome, run_probes, serving, spoiled
+from toolmend.check.client import Connection, Problem, Response
 from toolmend.check.probes import kit
 from toolmend.check.toolfile import read_tools
 from toolmend.fixture.model import Rejection
@@ -134,13 +134,12 @@ def test_too_many_properties():
 def test_a_hang_is_the_servers_fault():
     slow = {"name": "slow", "parameters": {"type": "object", "minProperties": 1}}
 
-    def behave(http):
-        return http.hang() if "minProperties" in json.dumps(http.body) else spoiled()(http)
+    class TimingOut(InProcessClient):
+        def send(self, url, body=None, headers=None):
+            if "minProperties" in json.dumps(body):
+                return Response(problem=Problem("timeout", "timed out"))
+            return super().send(url, body, headers)
 
-    found = outcome(
-        behave,
-        "awkward-schemas",
-        own_tools=({"type": "function", "function": slow},),
-        client=WorkerClient(Connection(timeout=1.5)),
-    )
+    own = ({"type": "function", "function": slow},)
+    found = outcome(spoiled(), "awkward-schemas", own_tools=own, client=TimingOut(Connection()))
     assert (found["blame"], found["culprits"][0]["keyword"]) == ("server", "minProperties")

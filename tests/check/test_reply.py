@@ -5,11 +5,11 @@ import random
 
 import pytest
 
+from toolmend.check.apis.chat import CHAT
 from toolmend.check.client import Chunk, Response
 from toolmend.check.finding import Finding
 from toolmend.check.judge import Judge, Wanted
 from toolmend.check.probes import kit
-from toolmend.check.reply import read_reply
 from toolmend.redact import Redactor
 
 VALUES = {"n": 1, "ok": True, "x": 1.5, "list": ["東京", "🙂"], "in": {"k": None}}
@@ -43,7 +43,7 @@ def whole(arguments=ARGUMENTS, finish="tool_calls", **call):
 def read(*parts, streamed):
     chunks = [Chunk(float(at), part) for at, part in enumerate(parts)]
     response = Response(200, [("Content-Type", "text/event-stream")], chunks)
-    return read_reply(response, streamed=streamed)
+    return CHAT.read(response, streamed=streamed)
 
 
 def verdict(*parts, streamed=False, choice="required"):
@@ -136,7 +136,9 @@ def test_any_framing_and_any_cut_into_reads(newline):
     [
         (EVENTS[:-1], "ended without [DONE]"),
         ([*EVENTS[:3], "[DONE]"], "no finish reason"),
-        ([*EVENTS[:4], *EVENTS[3:]], "more than one finish reason"),
+        ([*EVENTS[:4], *EVENTS[3:]], "pass"),
+        ([*EVENTS[:4], chunk({}, "stop"), "[DONE]"], "more than one finish reason"),
+        ([*EVENTS[:4], '{}\nerror: {"message": "boom"}', "[DONE]"], "is an error: boom"),
         ([*EVENTS[:2], FINISH, EVENTS[2], "[DONE]"], "after its finish reason"),
         ([*EVENTS, FINISH], "goes on after [DONE]"),
         ([OPEN, *EVENTS[2:]], "fragment is missing"),

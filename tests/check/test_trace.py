@@ -15,9 +15,9 @@ TOKEN = "sk-" + "Qv5Rw6" * 5
 PASSWORD = "Jk4-hunter-Pm9"
 
 
-def everything_saved(behave, probes):
+def everything_saved(behave, probes, **options):
     with serving(behave) as server:
-        run = run_probes(server.url, probes)
+        run = run_probes(server.url, probes, **options)
     results, trace = run.results(), run.trace()
     return json.dumps([results, trace]) + render_html(results, trace), trace
 
@@ -85,6 +85,20 @@ def test_credentials_in_a_call_stay_out_of_the_reason_and_the_evidence(arguments
     assert_no_part_of(PASSWORD, saved)
 
 
+@pytest.mark.parametrize("api", ["messages", "responses", "ollama"])
+@pytest.mark.parametrize("field", ["content", "reasoning", "calls"])
+def test_secrets_in_the_streams_of_other_apis_are_masked(api, field):
+    text = json.dumps({"text": f"{KEY} {TOKEN}", "password": PASSWORD, "note": "survives"})
+
+    def spoil(request, answer):
+        setattr(answer, field, [AnswerCall("echo", text)] if field == "calls" else text)
+
+    saved, _ = everything_saved(spoiled(spoil), "echo-stream", api=api)
+    assert "surv" in saved or "ives" in saved
+    for secret in (KEY, TOKEN, PASSWORD):
+        assert_no_part_of(secret, saved)
+
+
 def test_cookies_and_errors_that_repeat_the_key():
     headers = {"Set-Cookie": f"session={PASSWORD}", "X-Seen": KEY}
     saved, _ = everything_saved(lambda http: http.send({"error": KEY}, 401, headers), "echo")
@@ -97,7 +111,7 @@ def test_cookies_and_errors_that_repeat_the_key():
 @pytest.mark.parametrize("filler", ["a", "🙂\x01"])
 def test_a_large_reply_is_judged_whole_and_then_truncated(probe, filler):
     def pad(request, answer):
-        answer.content = filler * (30_000 if request.streamed else 300_000)
+        answer.content = filler * (300_000 if filler == "a" else 30_000)
 
     with serving(spoiled(pad)) as server:
         run = run_probes(server.url, probe)

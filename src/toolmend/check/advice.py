@@ -1,6 +1,7 @@
 """What to do about each kind of finding, in one or two sentences."""
 
-from toolmend.check.finding import Finding
+from toolmend.check import server_settings as settings
+from toolmend.check.survey import ServerKind
 
 _REPORT_IT = "Update the server, and if the fault stays, report it with the --markdown summary."
 _BETTER_MODEL = "Try a larger model or a less aggressive quantisation."
@@ -35,21 +36,45 @@ _ADVICE = {
     "API's address (it usually ends in /v1), and the name in --model.",
     "http-405": "That address takes no chat requests. Check the path in --base-url.",
     "http-429": "The server is limiting requests. Lower --concurrency, or wait and run again.",
-    "http": "The server's log should say why it failed this request. Check that tool calling is "
-    "turned on (llama.cpp: --jinja; vLLM: --enable-auto-tool-choice with --tool-call-parser).",
+    "http": "The server's log should say why it failed this request.",
     "reported": "The server's log should say why it sent an error in place of the reply.",
-    "context": "The request does not fit the server's context. Raise it (llama.cpp: -c; vLLM: "
-    "--max-model-len; Ollama: num_ctx).",
+    "context": "The request does not fit the server's context.",
+    "output-limit": "The request's output limit does not fit the server's context.",
+    "busy": "The server is busy, or still loading the model. Wait, and run again.",
+    "crashed": "The server or its model has crashed, or lacks memory. Look in its log.",
+    "model-missing": "The server does not have this model. Check the name in --model.",
+    "unexplained-404": "The server's own words above say why: mlx-lm, for one, answers 404 to "
+    "any failure, such as its chat template's. If they say nothing, check --model and --base-url "
+    "(it usually ends in /v1).",
+    "unknown-route": "The server does not offer this API. If its Chat Completions work at this "
+    "address, the proxy can translate.",
+    "no-tool-support": "The server has no tool calling for this model.",
+    "template-refused": "The model's chat template refuses this conversation. Use a more "
+    "lenient template.",
+    "past-call-refused": "The server refuses an earlier call, usually because its arguments are "
+    "no JSON object. Every later turn fails too, so remove that call or start anew.",
+    "content-refused": "The server cannot take this kind of content, such as an image.",
+    "schema-refused": "The server refuses a tool's schema. Simplify it; --request or --tools "
+    "finds the keyword.",
+    "field-refused": "The server does not support a field or an item of this request.",
+    "stream-refused": "The server does not stream replies to requests with tools. Update it.",
+    "parser-error": "The server's own parser failed on what the model wrote.",
     "stream-options": "Leave the usage request out with --extra-body '{\"stream_options\": null}'.",
-    "auto-refused": "The server refuses automatic tool choice. Start vLLM with "
-    "--enable-auto-tool-choice and a --tool-call-parser.",
+    "no-tool-choice": "This API cannot force or forbid a call.",
     "tool-choice-refused": "The server refuses this tool_choice, so clients must do without it. "
     "--force chooses how the probes force a call.",
     # The server
-    "protocol": f"The reply breaks the Chat Completions protocol. {_REPORT_IT}",
+    "protocol": f"The reply breaks the protocol of its API. {_REPORT_IT}",
     "arguments": f"Clients cannot trust these arguments. {_REPORT_IT}",
-    "swallowed": "The server's parser consumed the call and returned nothing. Check that the "
-    "parser matches the model's chat template.",
+    "swallowed": "The server's parser took the model's call and returned nothing for it. Check "
+    "that the parser matches what the model writes.",
+    "unfinished": "The server failed in mid-reply, often in its tool-call parser. Its log should "
+    "say why.",
+    "tools-dropped": "The model is never shown the tools. Use a chat template that has tools.",
+    "tool-kinds-dropped": "The server leaves out tools that are not plain functions, so the model "
+    "cannot call Codex's MCP tools (namespaces) or its apply_patch (a custom tool).",
+    "prompt-dropped": "The server or the chat template silently drops part of the conversation. "
+    "Use a template that keeps it.",
     "one-mode": "The same request passes in the other mode, so the server's streaming and "
     "whole-reply parsers differ. Confirm it with --repeat, and use the mode that passes.",
     "parity": "The server's streaming and whole-reply parsers disagree. Use whole replies for "
@@ -58,10 +83,8 @@ _ADVICE = {
     "with `length` as unfinished, and allow enough tokens.",
     "leak-none": 'The model still sees the tools under tool_choice "none". Leave `tools` out of '
     "requests that must not call one.",
-    "think-tags": "Turn on the server's reasoning parser (vLLM and SGLang: --reasoning-parser; "
-    "llama.cpp: --reasoning-format).",
-    "choice-ignored": "The server does not enforce tool_choice, so clients must not rely on it. "
-    "Update the server, or check each reply for the call.",
+    "think-tags": "The server leaves the reasoning in the content.",
+    "choice-ignored": "The server does not enforce tool_choice, so clients must not rely on it.",
     "mistyped": "The value is right and its JSON type is wrong, as when a parser does not follow "
     "the schema. Update the server, or simplify the schema.",
     "emptied": "A call lost its arguments, which is usually the parser's doing. Check that the "
@@ -80,8 +103,7 @@ _ADVICE = {
     "server.",
     "example-called": "The server turns quoted examples into calls, which an agent would run. "
     "Update the server before agents discuss tool calls through it.",
-    "truncated-context": "The server silently drops input. Raise its context size (Ollama: "
-    "num_ctx; llama.cpp: -c).",
+    "truncated-context": "The server silently drops input that does not fit its context.",
     # The model, or not known
     "wrong-value": f"The call is well formed, but the model wrote another value. {_BETTER_MODEL}",
     "wrong-tool": "The model chose the wrong tool. Declare fewer tools, or try a larger model.",
@@ -89,8 +111,13 @@ _ADVICE = {
     "fewer-calls": "The model made fewer calls than it was asked for. Ask for one call a turn, or "
     "use a model that was trained for parallel calls.",
     "invalid-value": f"The model wrote a value that the schema forbids. {_BETTER_MODEL}",
-    "no-attempt": "The model made no call, so this says nothing about the server. Check that the "
-    "model and its chat template support tools.",
+    "no-attempt": "The model made no call, so this says nothing about the server. Try a model "
+    "that was trained to call tools.",
+    "empty-reply": "Either the model wrote nothing, or the server swallowed its call. A count of "
+    "the reply's tokens would tell which.",
+    "maybe-swallowed": "The server's parser may have swallowed one of the calls.",
+    "no-counts": "Without token counts, nothing shows what reaches the model.",
+    "not-counted": "Cure the refusal first: `agent-requests` explains it.",
     "reasoning-only": "The model stopped after reasoning, without writing a call. Turn thinking "
     "off for tool use, or try another model.",
     "ignored-result": "Either the model ignores tool results or the chat template drops them. The "
@@ -112,73 +139,36 @@ _ADVICE = {
     "Try again with --concurrency 1 on an idle server.",
 }
 
-# The names that `--tool-call-parser` takes in vLLM 0.35 and in SGLang 1.0.
-_PARSERS: dict[str, tuple[str | None, str | None]] = {
-    "xml-function": ("qwen3_coder", "qwen3_coder"),
-    "seed-oss": ("seed_oss", None),
-    "zaya": ("zaya", "zyphra_xml"),
-    "glm": ("glm45 or glm47", "glm or glm47"),
-    "iquest": (None, "iquest_q1"),
-    "xing": (None, "xing4_0"),
-    "hunyuan": ("hy_v3 or hy_v4", "hunyuan"),
-    "k2-horizon": ("k2_horizon", "k2_horizon"),
-    "minimax": ("minimax_m2", "minimax-m2"),
-    "minimax-m3": ("minimax_m3", "minimax-m3"),
-    "ernie55": (None, "ernie55"),
-    "dots": ("dots", "dots"),
-    "step3": ("step3", "step3"),
-    "dsml": ("deepseek_v32, deepseek_v4 or deepseek_v41", "deepseekv32, deepseekv4 or deepseekv41"),
-    "gcml": (None, "gigachat35 or gigachat4"),
-    "muse": ("muse", "muse"),
-    "beam": ("beam", "beam"),
-    "minicpm": ("minicpm5", "minicpm5"),
-    "kimi-k3": ("kimi_k3", "kimi_k3"),
-    "hermes": ("hermes", "hermes or qwen"),
-    "longcat": ("longcat", None),
-    "tool-calls-tag": ("hunyuan_a13b", None),
-    "mistral-array": ("mistral", "mistral"),
-    "mistral": ("mistral", "mistral"),
-    "granite-3": ("granite", None),
-    "granite-20b": ("granite-20b-fc", None),
-    "cohere": ("cohere_command3 or cohere_command4", "cohere_command4"),
-    "internlm": ("internlm", "interns1"),
-    "gigachat": ("gigachat3", "gigachat3"),
-    "inkling": ("inkling", "inkling"),
-    "apertus": ("apertus", "apertus2509"),
-    "llama": ("llama3_json or llama4_json", "llama3"),
-    "bare-json": ("xlam or llama3_json", None),
-    "functools": ("phi4_mini_json", None),
-    "deepseek": ("deepseek_v3", "deepseekv3"),
-    "deepseek-v31": ("deepseek_v31", "deepseekv31"),
-    "kimi": ("kimi_k2", "kimi_k2"),
-    "harmony": ("openai", "gpt-oss"),
-    "plamo": ("plamo3", None),
-    "pythonic": ("pythonic or llama4_pythonic", "pythonic"),
-    "lfm": ("lfm2", "lfm2"),
-    "olmo": ("olmo3", None),
-    "gemma": ("gemma4", "gemma4"),
-    "functiongemma": ("functiongemma", None),
+_SETTINGS = {
+    "no-tool-support": settings.TOOL_CALLING,
+    "think-tags": settings.REASONING,
+    "unfinished": settings.HIDDEN_ERROR,
+    **dict.fromkeys(("choice-ignored", "tool-choice-refused"), settings.TOOL_CHOICE),
+    **dict.fromkeys(
+        ("context", "output-limit", "truncated-context", "maybe-truncated"), settings.CONTEXT
+    ),
+    **dict.fromkeys(("template-refused", "history-rejected"), settings.TEMPLATE),
+    **dict.fromkeys(("tools-dropped", "prompt-dropped", "results-dropped"), settings.TEMPLATE),
 }
+_LEAKS = ("leak", "leak-reasoning")
+_PARSER_FAULTS = (*_LEAKS, "swallowed", "maybe-swallowed", "parser-error")
 
 
-def advice_for_code(code: str) -> str:
-    return _ADVICE.get(code, "")
+def has_advice(code: str) -> bool:
+    return code in _ADVICE
 
 
-def advice_for(finding: Finding) -> str:
-    if finding.code not in ("leak", "leak-reasoning"):
-        return _ADVICE[finding.code]
-    written = f"in the {finding.family} format" if finding.family else "as text"
-    if finding.code == "leak-reasoning":
-        written += " inside its reasoning"
-    vllm, sglang = _PARSERS.get(finding.family or "", (None, None))
-    options = [
-        *([f"vLLM: --enable-auto-tool-choice --tool-call-parser {vllm}"] if vllm else []),
-        *([f"SGLang: --tool-call-parser {sglang}"] if sglang else []),
-        *([] if vllm or sglang else ["vLLM and SGLang: --tool-call-parser"]),
-        "llama.cpp: --jinja and the model's own template, without --skip-chat-parsing",
-    ]
-    return (
-        f"The model wrote a call {written}, and the server did not parse it. "
-        f"Set the matching parser ({'; '.join(options)})."
-    )
+def depends_on_server(code: str | None) -> bool:
+    return code in _SETTINGS or code in _PARSER_FAULTS
+
+
+def advice_for(code: str, family: str | None = None, server: ServerKind | None = None) -> str:
+    if code in _LEAKS:
+        written = f"in the {family} format" if family else "as text"
+        if code == "leak-reasoning":
+            written += " inside its reasoning"
+        general = f"The model wrote a call {written}, and the server did not parse it."
+    else:
+        general = _ADVICE[code]
+    by_server = settings.parser_settings(family) if code in _PARSER_FAULTS else _SETTINGS.get(code)
+    return f"{general} {settings.spell_settings(by_server or {}, server)}".strip()

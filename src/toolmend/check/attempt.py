@@ -2,15 +2,19 @@
 
 from dataclasses import dataclass, field
 
-from toolmend.check.advice import advice_for
-from toolmend.check.client import SYNTHETIC_HEADER, WorkerClient
-from toolmend.check.finding import BY_SEVERITY, FAILED, PASS, Blame, Finding
+from toolmend.check.client import SYNTHETIC_HEADER
+from toolmend.check.diagnosis import likely_cure
+from toolmend.check.finding import BY_SEVERITY, FAILED, PASS, Blame, Finding, server_fault
+from toolmend.check.probes.counting import drops_tools
 from toolmend.check.probes.kit import Probe
+from toolmend.check.strict_json import Json
 from toolmend.check.trace import safe_line, trace_of
-from toolmend.check.trial import Json, Target, Trial
-from toolmend.redact import Redactor
+from toolmend.check.trial import Trial, TrialSetup
 
 MODE_NAMES = {False: "whole", True: "streamed"}
+
+# What follows when a model is not shown the tools.
+_NO_CALL_CODES = ("no-attempt", "choice-ignored", "empty-reply", "reasoning-only", "token-limit")
 
 
 @dataclass
@@ -19,9 +23,11 @@ class ProbeAttempt:
     reason: str = ""
     code: str | None = None
     blame: Blame | None = None
-    advice: str | None = None
     family: str | None = None
-    cure: tuple[str, ...] | None = None
+    # The proxy options that are meant for its failures: empty for the defaults, None for none.
+    cure: frozenset[str] | None = None
+    cure_is_shown: bool = False  # each failing reply passes once it is repaired
+    smallest_request: Json | None = None
     details: Json = field(default_factory=dict)
     modes: dict[str, str] = field(default_factory=dict)  # the status in each mode
     warnings: list[str] = field(default_factory=list)
@@ -35,10 +41,8 @@ class ProbeAttempt:
     traces: list[Json] = field(default_factory=list)
 
 
-def attempt_probe(
-    probe: Probe, client: WorkerClient, target: Target, redactor: Redactor, seed: str
-) -> ProbeAttempt:
-    trial = Trial(client, target, redactor, seed)
+def attempt_probe(probe: Probe, setup: TrialSetup, seed: str) -> ProbeAttempt:
+    trial, redactor = Trial(setup, seed), setup.redactor
     attempt = ProbeAttempt()
     findings: list[Finding] = []
     for streamed in probe.modes:
@@ -46,11 +50,12 @@ def attempt_probe(
         attempt.modes[MODE_NAMES[streamed]] = min(found, key=_rank).status if found else PASS
         findings += found
     if findings:
-        _explain(attempt, findings, trial, redactor)
+        _explain(attempt, _with_tools_control(findings, trial), trial)
+    attempt.smallest_request = trial.smallest_request
     attempt.warnings = list(dict.fromkeys(trial.warnings))
-    for exchange in trial.exchanges:
-        reply, response = exchange.reply, exchange.response
-        attempt.traces.append(trace_of(exchange, redactor, list(client.connection.headers)))
+    for evidence in trial.evidence:
+        reply, response = evidence.reply, evidence.response
+        attempt.traces.append(trace_of(evidence, redactor, list(setup.client.connection.headers)))
         attempt.seconds += response.seconds
         attempt.synthetic |= bool(response.header(SYNTHETIC_HEADER))
         server = f"{response.header('server')} {reply.server_build}".strip()
@@ -74,27 +79,41 @@ def _rank(finding: Finding) -> tuple[bool, bool, int]:
     )
 
 
-def _explain(
-    attempt: ProbeAttempt, findings: list[Finding], trial: Trial, redactor: Redactor
-) -> None:
+def _with_tools_control(findings: list[Finding], trial: Trial) -> list[Finding]:
+    """Where no call came at all, token counts show whether the model was shown the tools."""
+    no_call_came = not any(evidence.reply.calls for evidence in trial.evidence)
+    unexplained = min(findings, key=_rank).code in _NO_CALL_CODES
+    if not (no_call_came and unexplained):
+        return findings
+    probed = len(trial.evidence)
+    if not drops_tools(trial):
+        del trial.evidence[probed:]  # a control that shows nothing is no evidence
+        return findings
+    reason = "the model is never shown the tools: words added to one add no tokens to the prompt"
+    return [server_fault("tools-dropped", reason)]
+
+
+def _explain(attempt: ProbeAttempt, findings: list[Finding], trial: Trial) -> None:
+    redactor = trial.setup.redactor
     worst = min(findings, key=_rank)
     alike = [finding for finding in findings if finding.code == worst.code]
-    exchanges = trial.exchanges
+    requests = trial.evidence
     where = [f"{worst.family} format"] if worst.family else []
     # Say where it happened, unless it happened everywhere.
     labels = dict.fromkeys(finding.label for finding in alike if finding.label)
-    if labels and len(labels) < len({exchange.label for exchange in exchanges}):
+    if labels and len(labels) < len({evidence.label for evidence in requests}):
         where.append(", ".join(labels))
     modes = {finding.streamed for finding in alike}
-    if worst.label and len(modes) < len({exchange.reply.streamed for exchange in exchanges}):
+    if worst.label and len(modes) < len({evidence.reply.streamed for evidence in requests}):
         where.append(MODE_NAMES[worst.streamed])
     reason = safe_line(worst.reason, redactor)
     attempt.reason = f"{reason} [{'; '.join(where)}]" if where else reason
     attempt.status, attempt.code, attempt.blame = worst.status, worst.code, worst.blame
-    attempt.advice, attempt.family = advice_for(worst), worst.family
+    attempt.family = worst.family
     attempt.details = redactor.data(worst.details)
     if worst.refused_by:
         attempt.details["refused_by"] = worst.refused_by
-    cures = [finding.cure for finding in findings if finding.status in FAILED]
-    if cures and None not in cures:
-        attempt.cure = tuple(sorted({flag for cure in cures for flag in cure or ()}))
+    failures = [finding for finding in findings if finding.status in FAILED]
+    if cures := [cure for cure in map(likely_cure, failures) if cure is not None]:
+        attempt.cure = frozenset(flag for cure in cures for flag in cure)
+        attempt.cure_is_shown = all(finding.cure is not None for finding in failures)

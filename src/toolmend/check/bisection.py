@@ -5,9 +5,8 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from toolmend.check.strict_json import Path, spell_path
+from toolmend.check.strict_json import Json, Path, spell_path, value_at
 
-Json = dict[str, Any]
 Chokes = Callable[[Sequence[Json]], bool]
 
 MOST_CULPRITS = 3
@@ -112,9 +111,6 @@ def _keyword_sites(schema: Any, path: Path) -> Iterator[Path]:
 
 def _without(schema: Json, sites: Sequence[Path]) -> Json:
     reduced = copy.deepcopy(schema)
-    for *steps, keyword in reversed(sites):
-        holder: Any = reduced
-        for step in steps:
-            holder = holder[step]
-        del holder[keyword]
+    for site in reversed(sites):
+        del value_at(reduced, site[:-1])[site[-1]]
     return reduced

@@ -9,10 +9,11 @@ import threading
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-DEFAULT_TIMEOUT_S = 120.0
-DEFAULT_MAX_BYTES = 8 * 1024 * 1024
+from toolmend.check.defaults import DEFAULT_MAX_BYTES, DEFAULT_TIMEOUT_S
+from toolmend.check.strict_json import Json
+
 SYNTHETIC_HEADER = "x-toolmend-synthetic"
 
 _WORKER = Path(__file__).with_name("worker.py")
@@ -60,6 +61,7 @@ class Connection:
     timeout: float = DEFAULT_TIMEOUT_S
     max_bytes: int = DEFAULT_MAX_BYTES
     ca_file: str | None = None
+    grace: float = 2.0  # seconds to wait for the close, after a stream's last event
 
     def secrets(self) -> list[str]:
         """The header values, and the parts of them that a server might repeat alone."""
@@ -91,9 +93,9 @@ class WorkerClient:
         for worker in workers:
             worker.wait()
 
-    def send(self, url: str, body: dict[str, Any] | None = None) -> Response:
+    def send(self, url: str, body: Json | None = None, headers: Json | None = None) -> Response:
         """POSTs `body`, or GETs without one. Raises only Cancelled."""
-        job = self.job(url, body)
+        job = self.job(url, body, headers)
         response = Response()
         started = time.monotonic()
         worker = self._start_worker()
@@ -111,23 +113,22 @@ class WorkerClient:
             response.problem = self._why_unfinished(response)
         return response
 
-    def job(self, url: str, body: dict[str, Any] | None) -> dict[str, Any]:
+    def job(self, url: str, body: Json | None, headers: Json | None) -> Json:
         """All that a worker is told."""
         return {
             "method": "GET" if body is None else "POST",
             "url": url,
-            "headers": self._headers(body),
+            "headers": self._headers(body, headers or {}),
             "body": None if body is None else json.dumps(body),
             "max_bytes": self.connection.max_bytes,
             "ca_file": self.connection.ca_file,
+            "grace": self.connection.grace,
         }
 
-    def _headers(self, body: dict[str, Any] | None) -> dict[str, str]:
-        own = {"User-Agent": "toolmend-check", "Accept": "application/json"}
+    def _headers(self, body: Json | None, more: Json) -> dict[str, str]:
+        own = {"User-Agent": "toolmend-check", "Accept": "application/json", **more}
         if body is not None:
             own["Content-Type"] = "application/json"
-            if body.get("stream"):
-                own["Accept"] = "text/event-stream"
         given = {name.lower() for name in self.connection.headers}
         return {k: v for k, v in own.items() if k.lower() not in given} | self.connection.headers
 
@@ -163,7 +164,7 @@ class WorkerClient:
         return Problem("timeout", f"timed out after {limit:g} s while {stage}")
 
 
-def _collect(worker: "subprocess.Popen[bytes]", job: dict[str, Any], response: Response) -> bool:
+def _collect(worker: "subprocess.Popen[bytes]", job: Json, response: Response) -> bool:
     """Fills `response` from the worker's lines. False if the worker died before its last one."""
     assert worker.stdin and worker.stdout
     try:

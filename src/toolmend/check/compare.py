@@ -29,6 +29,7 @@ class SavedRun:
     name: str
     model: str
     synthetic: bool
+    api: str  # with the client, if the run had one
     outcomes: dict[str, SavedOutcome]
 
 
@@ -57,7 +58,15 @@ def load_run(path: Path) -> SavedRun:
         outcomes[probe["id"]] = _outcome(probe)
     folder = file.absolute().parent.name
     name = folder if file.name == "results.json" and folder else file.name
-    return SavedRun(name, str(results.get("model", "")), results.get("synthetic") is True, outcomes)
+    model, synthetic = str(results.get("model", "")), results.get("synthetic") is True
+    return SavedRun(name, model, synthetic, _api(results.get("settings")), outcomes)
+
+
+def _api(settings: Any) -> str:
+    """A run that names no API is from before there was a choice."""
+    given = settings if isinstance(settings, dict) else {}
+    client = f" ({given['client']})" if given.get("client") else ""
+    return f"{given.get('api', 'chat')}{client}"
 
 
 def _outcome(probe: dict[str, Any]) -> SavedOutcome:
@@ -84,6 +93,7 @@ class Comparison:
     rows: list[list[str]]
     regressions: dict[str, str]  # the last run's reason, by probe id
     shared: int  # how many probes both the first and the last run have
+    has_counts: bool
 
 
 def compare_runs(runs: Sequence[SavedRun]) -> Comparison:
@@ -91,6 +101,8 @@ def compare_runs(runs: Sequence[SavedRun]) -> Comparison:
     nothing_passes = all(outcome.status != PASS for outcome in last.values())
     models = [run.model + (" (synthetic)" if run.synthetic else "") for run in runs]
     rows = [["(model)", *models, ""]]
+    if any(run.api != "chat" for run in runs):
+        rows.append(["(api)", *(run.api for run in runs), ""])
     regressions = {}
     for probe in dict.fromkeys(probe for run in runs for probe in run.outcomes):
         change = ""
@@ -104,4 +116,5 @@ def compare_runs(runs: Sequence[SavedRun]) -> Comparison:
                 change = "no longer decided"
         rows.append([probe, *(str(run.outcomes.get(probe, NOT_RUN)) for run in runs), change])
     header = ["Probe", *(run.name for run in runs), "Change"]
-    return Comparison(header, rows, regressions, len(first.keys() & last.keys()))
+    has_counts = any(o.passed + o.failed > 1 for run in runs for o in run.outcomes.values())
+    return Comparison(header, rows, regressions, len(first.keys() & last.keys()), has_counts)

@@ -1,22 +1,63 @@
-"""Would the proxy cure a failure? The recorded reply is repaired, then judged again.
+"""What lies behind a failure, and whether the proxy would cure it.
 
-This is the only part of the checker that uses the proxy's code.
+Unlike the readers and the judge, this uses the proxy's code: to name the cause of a server's
+error, and to repair a recorded reply so that it can be judged again.
 """
 
 import json
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Any
 
 from toolmend.apis.recorded import repair_recorded
+from toolmend.apis.registry import APIS
+from toolmend.check.apis.dialect import Dialect
 from toolmend.check.client import Chunk, Response
-from toolmend.check.reply import Reply, read_reply
+from toolmend.check.finding import REFUSALS, Finding
+from toolmend.check.reply import Reply
+from toolmend.check.strict_json import Json
 from toolmend.repair.options import Options
 from toolmend.repair.verdict import Ending
+from toolmend.wire.causes import Cause, read_error
 
-FIX_ARGUMENTS = "--fix-arguments"
-# The least invasive first.
-_CURES: tuple[tuple[str, ...], ...] = ((), (FIX_ARGUMENTS,))
+RETRY_COUNT = 2
+FIX_ARGUMENTS, FIT_ALWAYS, RETRIES = "--fix-arguments", "--fit always", f"--retries {RETRY_COUNT}"
+
+# The options that a recorded reply is repaired with, the least invasive first.
+_REPLAYED_CURES: tuple[tuple[str, ...], ...] = ((), (FIX_ARGUMENTS,))
+# These cures take another request, so only a live proxy can show that they work. A template that
+# refuses one thing often drops another in silence, so a refusal gets `--fit always` too.
+_LIKELY_CURES = {
+    FIT_ALWAYS: (
+        *REFUSALS,
+        *("history-rejected", "schema-rejected", "results-dropped"),
+        *("tools-dropped", "tool-kinds-dropped", "prompt-dropped"),
+    ),
+    RETRIES: (
+        *("swallowed", "maybe-swallowed", "parser-error", "unfinished", "choice-ignored"),
+        *("reasoning-only", "arguments", "invalid-value"),
+    ),
+}
+
+_UNEXPLAINED_ERRORS = ("http", "reported", "context", "http-404", "http-405")
+_CODES = {
+    Cause.NO_TOOL_SUPPORT: "no-tool-support",
+    Cause.TEMPLATE_REFUSED: "template-refused",
+    Cause.BAD_HISTORY_CALL: "past-call-refused",
+    Cause.CONTENT_REFUSED: "content-refused",
+    Cause.SCHEMA_REFUSED: "schema-refused",
+    Cause.TOOL_CHOICE_REFUSED: "field-refused",
+    Cause.UNSUPPORTED_FIELD: "field-refused",
+    Cause.STREAM_REFUSED: "stream-refused",
+    Cause.UNKNOWN_ROUTE: "unknown-route",
+    Cause.OUTPUT_LIMIT: "output-limit",
+    Cause.PARSER_FAILED: "parser-error",
+    Cause.CONTEXT_OVERFLOW: "context",
+    Cause.AUTHENTICATION: "http-401",
+    Cause.BUSY: "busy",
+    Cause.LOADING: "busy",
+    Cause.MODEL_MISSING: "model-missing",
+    Cause.CRASHED: "crashed",
+}
 
 
 @dataclass
@@ -27,24 +68,49 @@ class Diagnosis:
     refused_by: str | None = None
 
 
-def proxy_options(flags: Iterable[str]) -> Options:
-    return Options(fix_arguments=FIX_ARGUMENTS in flags)
+def error_code(code: str, reply: Reply, dialect: Dialect) -> str:
+    """A more telling code than the judge's, if the words of the server's error give one."""
+    if code not in _UNEXPLAINED_ERRORS or reply.status is None:
+        return code
+    error = read_error(reply.status, reply.error_body)
+    if error.cause is Cause.UNKNOWN_ROUTE and dialect.name == "chat":
+        # Every server has this API, so the address is wrong.
+        return "http-405" if reply.status == 405 else "http-404"
+    if error.cause is Cause.MODEL_MISSING and "model" not in error.message.lower():
+        return "unexplained-404"
+    return _CODES.get(error.cause, code)
+
+
+def likely_cure(finding: Finding) -> tuple[str, ...] | None:
+    """The proxy options that are meant for this failure. None if there are none."""
+    if finding.cure is not None:
+        return finding.cure
+    # The proxy asks again after a leak that it will not touch, or that a stream holds back.
+    if finding.code in ("leak", "leak-reasoning") and (finding.refused_by or finding.streamed):
+        return (RETRIES,)
+    return next(((flag,) for flag, codes in _LIKELY_CURES.items() if finding.code in codes), None)
+
+
+def repair_options(flags: Collection[str]) -> Options:
+    # On the proxy's command line, retries turn the fixing of arguments on.
+    return Options(fix_arguments=FIX_ARGUMENTS in flags or RETRIES in flags)
 
 
 def diagnose(
-    request: dict[str, Any], response: Response, passes: Callable[[Reply], bool]
+    request: Json, response: Response, dialect: Dialect, passes: Callable[[Reply], bool]
 ) -> Diagnosis:
     diagnosis = Diagnosis()
-    streamed = bool(request.get("stream"))
+    streamed = dialect.is_streamed(request)
     # The live proxy is warier of a body that only the connection's close ends.
     delimited = response.header("content-length") or response.header("transfer-encoding")
-    for flags in _CURES:
+    for flags in _REPLAYED_CURES:
         try:
             body, verdicts = repair_recorded(
                 json.dumps(request).encode(),
                 response.body,
                 streamed=streamed,
-                options=proxy_options(flags),
+                options=repair_options(flags),
+                api=APIS[dialect.name],
                 ending=Ending.CLEAN if delimited else Ending.UNCERTAIN,
             )
         except Exception:
@@ -56,7 +122,7 @@ def diagnose(
                 diagnosis.found_leaked_calls |= bool(verdict.calls)
             diagnosis.refused_by = diagnosis.refused_by or (verdict.rule and str(verdict.rule))
         repaired = Response(response.status, response.headers, [Chunk(0.0, body)])
-        if body != response.body and passes(read_reply(repaired, streamed=streamed)):
+        if body != response.body and passes(dialect.read(repaired, streamed=streamed)):
             diagnosis.cure, diagnosis.refused_by = flags, None
             break
     return diagnosis

@@ -4,12 +4,15 @@ import re
 from urllib.parse import urlsplit
 
 from toolmend.check import strict_json
-from toolmend.check.advice import advice_for_code
+from toolmend.check.advice import advice_for, has_advice
+from toolmend.check.apis import DIALECTS
+from toolmend.check.apis.chat import CHAT
+from toolmend.check.apis.dialect import Dialect
+from toolmend.check.apis.ollama import OLLAMA
 from toolmend.check.client import WorkerClient
 from toolmend.check.reply import http_problem
 from toolmend.urls import server_root
 
-CHAT_PATH = "/chat/completions"
 MOST_MODELS_LISTED = 50
 
 
@@ -17,17 +20,29 @@ class NoModel(Exception):
     """No model could be chosen. The message may hold text from the server."""
 
 
-def candidate_bases(typed: str) -> list[str]:
+def _trimmed(typed: str) -> str:
+    return typed.strip().strip("\"'").strip().rstrip("/")
+
+
+def pasted_api(typed: str) -> Dialect | None:
+    """The API whose whole endpoint was given for the base URL."""
+    path = _trimmed(typed).rpartition("://")[2]
+    return next((dialect for dialect in DIALECTS.values() if path.endswith(dialect.path)), None)
+
+
+def candidate_bases(typed: str, dialect: Dialect = CHAT) -> list[str]:
     """The base URLs that `typed` may mean, the likeliest first. Raises ValueError."""
-    text = re.sub(r"/models$", "", typed.strip().strip("\"'").strip().rstrip("/"))
+    pasted_endpoint = pasted_api(typed)
+    text = _trimmed(typed).removesuffix(pasted_endpoint.path if pasted_endpoint else "/models")
     root = server_root(text)
     prefix = urlsplit(root).path
-    pasted_endpoint = text.endswith(CHAT_PATH)
-    if text.removesuffix(CHAT_PATH).endswith("/v1") or not (prefix or pasted_endpoint):
+    if dialect is OLLAMA:
+        return [root.removesuffix("/api") if prefix and not pasted_endpoint else root]
+    if text.endswith("/v1") or not prefix:
         return [f"{root}/v1"]
     if re.search(r"/v\d+(?:(?:alpha|beta)\d*)?(?:/|$)", prefix):
         return [root]
-    return [root, f"{root}/v1"] if pasted_endpoint and prefix else [f"{root}/v1", root]
+    return [root, f"{root}/v1"] if pasted_endpoint else [f"{root}/v1", root]
 
 
 def choose_base(client: WorkerClient, candidates: list[str]) -> str:
@@ -43,13 +58,13 @@ def choose_base(client: WorkerClient, candidates: list[str]) -> str:
     return candidates[0]
 
 
-def only_model(client: WorkerClient, base: str) -> str:
-    url = f"{base}/models"
+def only_model(client: WorkerClient, base: str, dialect: Dialect) -> str:
+    url = base + dialect.models_path
     response = client.send(url)
     if response.problem or response.status != 200:
         problem = response.problem or http_problem(response)
         code = f"http-{response.status}" if problem.kind == "http" else problem.kind
-        advice = advice_for_code(code)
+        advice = advice_for(code) if has_advice(code) else ""
         if code in ("http", "http-404", "http-405") or not advice:
             advice = f"Name the model with --model. {advice}"
         raise NoModel(f"could not list the models at {url}: {problem.message}", advice.strip())

@@ -1,4 +1,4 @@
-"""Server-sent events from recorded chunks, by the WHATWG rules.
+"""Server-sent events, by the WHATWG rules, and JSON lines, from recorded chunks.
 
 The proxy has a reader of its own. Sharing it would forgive the same faults twice.
 """
@@ -13,7 +13,7 @@ from itertools import accumulate
 from toolmend.check.client import Chunk
 
 _LINE_END = re.compile(rb"\r\n|\r|\n")
-_FIELDS = (b"data", b"event", b"id", b"retry", b"")
+_FIELDS = (b"data", b"event", b"id", b"retry", b"error", b"")
 
 
 @dataclass(frozen=True)
@@ -46,9 +46,16 @@ def read_events(chunks: Sequence[Chunk]) -> list[TimedEvent]:
             arrived = at
         elif field == "event":
             name = value
+        elif field == "error":
+            # No client knows this field, but some servers report a failure in it.
+            events.append(TimedEvent(at, value, "error"))
     if data:
         events.append(TimedEvent(arrived, "\n".join(data), name or "message", terminated=False))
     return events
+
+
+def read_json_lines(chunks: Sequence[Chunk]) -> list[TimedEvent]:
+    return [TimedEvent(at, line) for at, line in _lines(chunks) if line.strip()]
 
 
 def _lines(chunks: Sequence[Chunk]) -> Iterator[tuple[float, str]]:

@@ -14,6 +14,14 @@ FAILED = (FAIL, ERROR)
 # Of several outcomes, the one that comes first here is reported.
 BY_SEVERITY = (FAIL, ERROR, UNSUPPORTED, INCONCLUSIVE, PASS)
 
+# The codes of the errors with which a server refuses a request for its form. The first kind may
+# come of what the conversation or a tool holds; the second says the same of any request like it.
+CONTENT_REFUSALS = (
+    *("http", "reported", "unexplained-404", "template-refused", "past-call-refused"),
+    *("content-refused", "schema-refused", "field-refused"),
+)
+REFUSALS = (*CONTENT_REFUSALS, "no-tool-support", "unknown-route", "stream-refused", "output-limit")
+
 
 class Blame(StrEnum):
     SERVER = "server"

@@ -23,6 +23,7 @@ from toolmend.check.finding import (
 from toolmend.check.markup import find_markup
 from toolmend.check.reply import ReceivedCall, Reply
 from toolmend.check.strict_json import Difference, first_difference, spell_path, type_name
+from toolmend.check.tokens import undelivered_tokens
 from toolmend.redact import MASK, Redactor, is_credential
 
 QUOTE_CHARS = 90
@@ -35,6 +36,7 @@ _CONTEXT_ERROR = re.compile(
     re.I,
 )
 _TOOL_CHOICE_ERROR = re.compile(r"tool[ _-]?choice", re.I)
+_NO_PARSER_ERROR = re.compile(r"requires --(?:tool-call-parser|enable-auto-tool-choice)")
 _NOT_THE_SERVERS_FAULT = ("refused", "dns", "network", "certificate", "tls", "timeout", "worker")
 
 
@@ -70,6 +72,8 @@ class Judge:
         if kind in ("http", "reported"):
             if status in (401, 403, 404, 405, 429):
                 raise Finding(ERROR, f"http-{status}", message, Blame.SERVER)
+            if _NO_PARSER_ERROR.search(message):
+                raise Finding(ERROR, "no-tool-support", message, Blame.SERVER)
             refused = status in (400, 422, 501) and _TOOL_CHOICE_ERROR.search(message)
             if refused and self.request.get("tool_choice") not in (None, "auto"):
                 raise Finding(UNSUPPORTED, "tool-choice-refused", message)
@@ -77,8 +81,6 @@ class Judge:
                 kind = "context"
             elif "stream_options" in message:
                 kind = "stream-options"
-            elif refused:
-                kind = "auto-refused"
         blame = Blame.UNCLEAR if kind in _NOT_THE_SERVERS_FAULT else Blame.SERVER
         raise Finding(ERROR, kind, message, blame)
 
@@ -88,10 +90,9 @@ class Judge:
         reply = self.reply
         if not markup_allowed:
             self.no_markup()
+        self.finished()
         if reply.breaches:
             raise server_fault("protocol", reply.breaches[0])
-        if reply.finish is None:
-            raise server_fault("protocol", "the reply has no finish reason")
         for call in reply.calls:
             self._well_formed(call)
         if len({call.id for call in reply.calls}) < len(reply.calls):
@@ -99,9 +100,36 @@ class Judge:
         named = isinstance(self.request.get("tool_choice"), dict)
         accepted = ("tool_calls", "length", *(["stop"] if named else []))
         if reply.calls and reply.finish not in accepted:
-            raise server_fault("protocol", self._wrong_finish("tool_calls"))
+            raise server_fault("protocol", self.wrong_finish("tool_calls"))
         if not reply.calls and reply.finish == "tool_calls":
-            raise server_fault("swallowed", 'the finish reason is "tool_calls", but no call came')
+            reason = f'the finish reason is "{reply.spelt(reply.finish)}", but no call came'
+            raise server_fault("swallowed", reason)
+
+    def finished(self) -> None:
+        reply = self.reply
+        if reply.finish is None and reply.events:
+            raise server_fault("unfinished", "the stream broke off, with no finish reason")
+        if reply.finish is None:
+            raise server_fault(
+                "protocol", next(iter(reply.breaches), "the reply has no finish reason")
+            )
+
+    def nothing_swallowed(self) -> None:
+        """A reply without a call must account for the tokens that the server counted."""
+        reply = self.reply
+        if not reply.calls and not self._was_cut() and undelivered_tokens(reply):
+            came = f"only {self.quote(reply.content)}" if reply.content.strip() else "no text"
+            reason = (
+                f"the model wrote {reply.completion_tokens} tokens, but no call and {came} came"
+            )
+            raise server_fault("swallowed", f"the server swallowed the call: {reason}")
+
+    def _was_cut(self) -> bool:
+        """Some servers call a reply complete that ended at the token limit."""
+        limit = self.request.get("max_tokens")
+        return self.reply.finish == "length" or bool(
+            limit and self.reply.completion_tokens == limit
+        )
 
     def no_markup(self) -> None:
         reply = self.reply
@@ -118,7 +146,7 @@ class Judge:
         shown = self.quote(getattr(self.reply, place), start, MARKUP_CHARS)
         if self.reply.calls:
             code, reason = "leak", f"call markup leaked into content beside the call: {shown}"
-        elif self.reply.finish == "length":
+        elif self._was_cut():
             code, reason = "leak-cut-off", f"a cut-off call leaked into {place} as text: {shown}"
         elif self.request.get("tool_choice") == "none":
             code, reason = "leak-none", f"call markup leaked into {place}: {shown}"
@@ -131,7 +159,7 @@ class Judge:
 
     def schemas(self) -> dict[str, Any]:
         """The parameters of each declared tool, by name."""
-        functions = (tool["function"] for tool in self.request.get("tools", []))
+        functions = (t["function"] for t in self.request.get("tools", []) if "function" in t)
         return {function["name"]: function.get("parameters", {}) for function in functions}
 
     def _well_formed(self, call: ReceivedCall) -> None:
@@ -144,8 +172,9 @@ class Judge:
         if self.reply.finish != "length":
             self.arguments(call)
 
-    def _wrong_finish(self, expected: str) -> str:
-        return f'the finish reason is {self.quote(self.reply.finish)}, expected "{expected}"'
+    def wrong_finish(self, expected: str) -> str:
+        came, wanted = self.reply.spelt(self.reply.finish), self.reply.spelt(expected)
+        return f'the finish reason is {self.quote(came)}, expected "{wanted}"'
 
     def arguments(self, call: ReceivedCall) -> dict[str, Any]:
         if not call.arguments.strip():
@@ -171,6 +200,9 @@ class Judge:
             return
         if reply.finish == "length":
             raise inconclusive("token-limit", "the token limit was reached before any call")
+        self.nothing_swallowed()
+        if not reply.content.strip() and not reply.reasoning and reply.completion_tokens is None:
+            raise inconclusive("empty-reply", "no tool call came, and no text", Blame.UNCLEAR)
         said = f"said {self.quote(reply.content)}" if reply.content.strip() else "said nothing"
         raise inconclusive("no-attempt", f"no tool call came: the model {said}", Blame.MODEL)
 
@@ -182,9 +214,9 @@ class Judge:
             try:
                 self.arguments(self.reply.calls[-1])
             except Finding:
-                reason = self._wrong_finish("tool_calls") + ": the token limit cut the call off"
+                reason = self.wrong_finish("tool_calls") + ": the token limit cut the call off"
                 raise unclear_fault("token-limit", reason) from None
-            raise server_fault("protocol", self._wrong_finish("tool_calls"))
+            raise server_fault("protocol", self.wrong_finish("tool_calls"))
         return [Wanted(call.name, self.arguments(call)) for call in self.reply.calls]
 
     def only_call(self, name: str, *, markup_allowed: bool = False) -> dict[str, Any]:

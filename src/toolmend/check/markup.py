@@ -18,6 +18,7 @@ _MARKERS: tuple[tuple[str | None, str], ...] = (
     ("kimi", r"<\|tool_calls?_(?:section_|argument_)?begin\|>"),
     ("harmony", r"\bto=functions\."),
     ("gemma", r"<\|tool_call>|<tool_call\|>"),
+    ("lm-studio", r"\[(?:END_)?TOOL_REQUEST\]"),
     ("llama", r"<\|python_tag\|>"),
     (None, r"(?i:<[^<>\s]{0,24}(?:tool[_:]?call|function_call|tool_request)[^<>\s]{0,24}>)"),
     (None, r"<[^<>\s]{0,16} ?(?:invoke|function|parameter) name=|</function>"),

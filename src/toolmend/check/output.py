@@ -9,7 +9,9 @@ from typing import Any
 
 from toolmend.check.reports.html import render_html
 
-FILES = REPORT, RESULTS, TRACE = "report.html", "results.json", "trace.json"
+REPORT, RESULTS, TRACE = "report.html", "results.json", "trace.json"
+SMALLEST_REQUEST = "smallest-request.json"
+FILES = (REPORT, RESULTS, TRACE, SMALLEST_REQUEST)
 
 
 def new_directory(path: Path) -> Path:
@@ -47,3 +49,8 @@ def write_run(directory: Path, results: dict[str, Any], trace: dict[str, Any]) -
     write_private(directory / TRACE, text + "\n")
     write_private(directory / REPORT, render_html(results, trace))
     return directory / REPORT
+
+
+def write_smallest_request(directory: Path, request: dict[str, Any]) -> Path:
+    write_private(directory / SMALLEST_REQUEST, json.dumps(request, indent=2) + "\n")
+    return directory / SMALLEST_REQUEST

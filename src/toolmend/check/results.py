@@ -5,11 +5,12 @@ import statistics
 from collections import Counter
 from collections.abc import Sequence
 
-from toolmend.check.advice import advice_for_code
+from toolmend.check.advice import advice_for
 from toolmend.check.attempt import MODE_NAMES, ProbeAttempt
 from toolmend.check.finding import BY_SEVERITY, FAIL, FAILED, PASS, Blame
 from toolmend.check.probes.kit import Probe
-from toolmend.check.trial import Json
+from toolmend.check.strict_json import Json
+from toolmend.check.survey import ServerKind
 
 SCHEMA_VERSION = 1
 _Z_95 = 1.959964
@@ -18,7 +19,7 @@ _Z_95 = 1.959964
 _ONE_MODE_CODES = (
     *("wrong-value", "wrong-tool", "mistyped", "emptied", "changed-text", "invalid-value"),
     *("extra-calls", "fewer-calls", "no-attempt", "reasoning-only", "acted", "forgot"),
-    *("ignored-result", "model-ignores", "maybe-truncated"),
+    *("ignored-result", "model-ignores", "maybe-truncated", "empty-reply", "maybe-swallowed"),
 )
 
 
@@ -45,18 +46,21 @@ def blame_one_mode_faults(attempts: dict[Probe, list[ProbeAttempt]]) -> None:
             for run in own:
                 if run.code in _ONE_MODE_CODES and run.blame != Blame.SERVER:
                     run.status, run.blame, run.code = FAIL, Blame.SERVER, "one-mode"
-                    run.advice = advice_for_code(run.code)
                     run.reason += f"; the same request passes when {mode}"
 
 
-def summarise(attempts: Sequence[ProbeAttempt], min_pass_rate: float) -> Json:
+def summarise(
+    attempts: Sequence[ProbeAttempt], min_pass_rate: float, server: ServerKind | None
+) -> Json:
     passed = sum(attempt.status == PASS for attempt in attempts)
     failures = [attempt for attempt in attempts if attempt.status in FAILED]
     # A run that is inconclusive or unsupported counts neither way.
     decided = passed + len(failures)
     meets_gate = not decided or passed / decided >= min_pass_rate
     typical = _typical(failures or ([] if passed else attempts))
-    summary = _verdict(typical)
+    summary = _diagnosis(typical, server)
+    if failures and not all(attempt.cure_is_shown for attempt in failures):
+        summary["repairable"] = False
     if passed and meets_gate:
         summary["status"] = PASS
         if failures:
@@ -80,7 +84,7 @@ def summarise(attempts: Sequence[ProbeAttempt], min_pass_rate: float) -> Json:
         "completion_tokens": sum(completions) if completions else None,
         "seconds": round(sum(attempt.seconds for attempt in attempts), 3),
         "warnings": list(dict.fromkeys(text for run in attempts for text in run.warnings)),
-        "attempts": [_verdict(attempt) for attempt in attempts],
+        "attempts": [_diagnosis(attempt, server) for attempt in attempts],
     }
 
 
@@ -94,15 +98,16 @@ def _typical(attempts: Sequence[ProbeAttempt]) -> ProbeAttempt:
     )
 
 
-def _verdict(attempt: ProbeAttempt) -> Json:
+def _diagnosis(attempt: ProbeAttempt, server: ServerKind | None) -> Json:
     return {
         "status": attempt.status,
         "reason": attempt.reason or "as expected",
         "code": attempt.code,
         "blame": attempt.blame and attempt.blame.value,
-        "advice": attempt.advice,
+        "advice": attempt.code and advice_for(attempt.code, attempt.family, server),
         "family": attempt.family,
-        "repairable": attempt.cure is not None if attempt.status in FAILED else None,
+        "repairable": attempt.cure_is_shown if attempt.status in FAILED else None,
+        "proxy_options": None if attempt.cure is None else sorted(attempt.cure),
         **attempt.details,
     }
 

@@ -9,20 +9,28 @@ from concurrent.futures import ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from importlib.metadata import version
+from typing import NamedTuple
 
+from toolmend.check.advice import depends_on_server
 from toolmend.check.attempt import ProbeAttempt, attempt_probe
 from toolmend.check.client import WorkerClient
-from toolmend.check.finding import BY_SEVERITY
+from toolmend.check.finding import BY_SEVERITY, PASS
 from toolmend.check.probes.kit import Probe
 from toolmend.check.results import SCHEMA_VERSION, blame_one_mode_faults, gate_is_met, summarise
+from toolmend.check.strict_json import Json
+from toolmend.check.survey import Survey
 from toolmend.check.trace import safe_line, safe_url
-from toolmend.check.trial import Json, Target
+from toolmend.check.trial import Target, TrialSetup
+from toolmend.check.verdict import reach_verdict
 from toolmend.redact import Redactor
 
 DIRECT, PROXY = "direct", "proxy"
 
-# Told of each attempt: with None as it starts, and with its status as it ends.
-Progress = Callable[[Probe, str | None], None]
+
+class Progress(NamedTuple):
+    # Told of each attempt: with None as it starts, and with its status as it ends.
+    attempt: Callable[[Probe, str | None], None]
+    step: Callable[[str], None]  # told how a long probe is getting on
 
 
 @dataclass(frozen=True)
@@ -32,6 +40,7 @@ class Plan:
     concurrency: int = 1
     min_pass_rate: float = 1.0
     synthetic: bool = False
+    client: str | None = None
 
 
 class CheckRun:
@@ -46,6 +55,8 @@ class CheckRun:
         self.attempts: dict[str, dict[Probe, list[ProbeAttempt]]] = {}
         self._client = client
         self._redactor = redactor
+        self._survey = Survey(client, target.base_url, target.model)
+        self._proxy_flags: list[str] | None = None  # of the proxy that the probes went through
         self._seed = secrets.token_hex(16)
         self._started = datetime.now(UTC)
         self._clock = time.monotonic()
@@ -57,22 +68,27 @@ class CheckRun:
 
     def probe_directly(self, progress: Progress) -> None:
         self._probe(DIRECT, self.target, progress)
+        if any(depends_on_server(run.code) for run in self._all(DIRECT)):
+            self._survey.identify()
 
-    def probe_through(self, proxy_root: str, progress: Progress) -> None:
+    def probe_through(self, proxy_root: str, flags: list[str], progress: Progress) -> None:
         """Sends the same requests again, through a proxy whose upstream is `self.upstream`."""
         base_url = proxy_root + self.target.base_url.removeprefix(self.upstream)
-        self._probe(PROXY, replace(self.target, base_url=base_url), progress)
+        self._proxy_flags = flags
+        self._probe(PROXY, replace(self.target, base_url=base_url, is_proxy=True), progress)
 
     def _probe(self, route: str, target: Target, progress: Progress) -> None:
         finished: dict[tuple[Probe, int], ProbeAttempt] = {}
         jobs = [(probe, n) for probe in self.plan.probes for n in range(self.plan.repeat)]
 
+        setup = TrialSetup(self._client, target, self._redactor, self._survey, progress.step)
+
         def work(probe: Probe, number: int) -> None:
-            progress(probe, None)
+            progress.attempt(probe, None)
             seed = f"{self._seed} {probe.pair or probe.id} {number}"
-            attempt = attempt_probe(probe, self._client, target, self._redactor, seed)
+            attempt = attempt_probe(probe, setup, seed)
             finished[probe, number] = attempt
-            progress(probe, attempt.status)
+            progress.attempt(probe, attempt.status)
 
         pool = ThreadPoolExecutor(self.plan.concurrency)
         try:
@@ -91,9 +107,21 @@ class CheckRun:
             blame_one_mode_faults(by_probe)
 
     def cure(self) -> list[str] | None:
-        """The proxy options that the repairable failures need. None if there are none."""
-        cures = [run.cure for run in self._all(DIRECT) if run.cure is not None]
-        return sorted({flag for cure in cures for flag in cure}) if cures else None
+        """The proxy options to recommend. None if no direct failure is one for the proxy.
+
+        A cured failure can uncover another, so those through the proxy count as well.
+        """
+        if all(run.cure is None for run in self._all(DIRECT)):
+            return None
+        runs = [*self._all(DIRECT), *self._all(PROXY)]
+        return sorted(
+            {*(self._proxy_flags or ()), *(flag for run in runs for flag in run.cure or ())}
+        )
+
+    def smallest_request(self) -> Json | None:
+        return next(
+            (run.smallest_request for run in self._all(DIRECT) if run.smallest_request), None
+        )
 
     def _all(self, route: str) -> list[ProbeAttempt]:
         return [run for runs in self.attempts.get(route, {}).values() for run in runs]
@@ -105,25 +133,33 @@ class CheckRun:
         flags = self.cure()
         if flags is None:
             return None
+        flags = " ".join(flags if self._proxy_flags is None else self._proxy_flags).split()
         ca_file = self._client.connection.ca_file
         words = ["toolmend", "proxy", "--upstream", safe_url(self.upstream, self._redactor), *flags]
         return shlex.join([*words, *(["--ca-file", ca_file] if ca_file else [])])
 
     def results(self, route: str = DIRECT) -> Json:
         """The content of results.json. For PROXY, the proxied half as a run of its own."""
-        plan, target = self.plan, self.target
+        plan, target, server = self.plan, self.target, self._survey.kind
         after = self.attempts.get(PROXY, {}) if route == DIRECT else {}
         probes = []
         for probe, attempts in self.attempts.get(route, {}).items():
-            entry = {"id": probe.id, **summarise(attempts, plan.min_pass_rate)}
+            entry = {"id": probe.id, **summarise(attempts, plan.min_pass_rate, server)}
             entry["description"] = probe.description
             if probe in after:
-                entry["with_proxy"] = summarise(after[probe], plan.min_pass_rate)
+                entry["with_proxy"] = summarise(after[probe], plan.min_pass_rate, server)
+                if entry["repairable"] is not None:
+                    # What the live proxy did outweighs what a recorded reply promised.
+                    passes = entry["with_proxy"]["status"] == PASS
+                    entry["repairable"] = passes and self.cure() is not None
             probes.append(entry)
         proxied = [probe["with_proxy"] for probe in probes if "with_proxy" in probe]
         gates = [gate_is_met(entries) for entries in (probes, proxied) if entries]
+        cures_nothing = proxied and not any(probe["repairable"] for probe in probes)
+        command = self._proxy_command() if route == DIRECT and not cures_nothing else None
         return {
             "schema_version": SCHEMA_VERSION,
+            "verdict": reach_verdict(probes, command, interrupted=self.interrupted),
             "synthetic": self._is_synthetic(),
             "ok": bool(gates) and all(gates) and not self.interrupted,
             "interrupted": self.interrupted,
@@ -134,7 +170,10 @@ class CheckRun:
             "route": route,
             "model": safe_line(target.model, self._redactor),
             "server": max((run.server for run in self._all(route)), key=len, default=""),
+            "server_kind": self._survey.kind and self._survey.kind.value,
             "settings": {
+                "api": target.dialect.name,
+                "client": plan.client,
                 "force": target.force,
                 "repeat": plan.repeat,
                 "concurrency": plan.concurrency,
@@ -145,7 +184,7 @@ class CheckRun:
             },
             "summary": _count(probes),
             "summary_with_proxy": _count(proxied) if proxied else None,
-            "proxy_command": self._proxy_command() if route == DIRECT else None,
+            "proxy_command": command,
             "probes": probes,
         }
 

@@ -9,6 +9,7 @@ from typing import Any
 # Deeper than any tool call, and shallow enough for everything that walks a value recursively.
 MAX_DEPTH = 100
 
+Json = dict[str, Any]
 Path = tuple[str | int, ...]
 
 
@@ -70,6 +71,12 @@ def spell_path(path: Path) -> str:
         for step in path
     )
     return "$" + "".join(steps)
+
+
+def value_at(value: Any, path: Path) -> Any:
+    for step in path:
+        value = value[step]
+    return value
 
 
 def shared_start(one: str, other: str) -> int:

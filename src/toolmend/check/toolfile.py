@@ -1,13 +1,13 @@
 """Reads a user's tool definitions: OpenAI, Anthropic or MCP listings, or a saved request."""
 
-import json
-import re
+import contextlib
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from toolmend.check import strict_json
-
-Json = dict[str, Any]
+from toolmend.check.jsonfile import read_documents
+from toolmend.check.strict_json import Json
 
 _LIST_KEYS = ("tools", "functions")
 _WRAPPER_KEYS = ("result", "request", "body")
@@ -22,9 +22,16 @@ class ToolFile:
 
 def read_tools(content: bytes) -> ToolFile:
     """Raises ValueError with the cause."""
+    entries = [entry for document in read_documents(content) for entry in _entries(document)]
+    found = _read_entries(entries)
+    if not found.tools:
+        raise ValueError("it has no function tools; expected a list of tools, or a `tools` key")
+    return found
+
+
+def _read_entries(entries: Iterable[Any]) -> ToolFile:
     found = ToolFile()
     by_name: dict[str, Json] = {}
-    entries = [entry for document in _documents(content) for entry in _entries(document)]
     for number, entry in enumerate(entries, 1):
         if not isinstance(entry, dict):
             raise ValueError(
@@ -40,31 +47,23 @@ def read_tools(content: bytes) -> ToolFile:
         if by_name.setdefault(name, tool) != tool:
             raise ValueError(f"two different tools are named {name}")
     found.tools = list(by_name.values())
-    if not found.tools:
-        raise ValueError("it has no function tools; expected a list of tools, or a `tools` key")
     return found
 
 
-def _documents(content: bytes) -> list[Any]:
-    """One JSON value, or several in a row as in JSON Lines."""
-    try:
-        text = content.decode(json.detect_encoding(content))
-    except UnicodeDecodeError as error:
-        raise ValueError(f"it is not UTF-8 or UTF-16 text (at byte {error.start})") from error
-    documents = []
-    position = 0
-    while start := re.compile(r"\S").search(text, position):
-        try:
-            _, position = json.JSONDecoder().raw_decode(text, start.start())
-            documents.append(strict_json.parse(text[start.start() : position]))
-        except json.JSONDecodeError as error:
-            where = f"line {error.lineno}, column {error.colno}"
-            raise ValueError(f"it is not valid JSON: {error.msg} ({where})") from error
-        except strict_json.BadJSON as error:
-            raise ValueError(f"it has {error}") from error
-        except RecursionError as error:
-            raise ValueError("its JSON is nested too deeply") from error
-    return documents
+def tools_of_request(request: Json) -> list[Json]:
+    """The function tools of a request on any API. An entry that makes no sense is left out."""
+    tools = []
+    for entry in _flattened(_entries({"tools": request.get("tools")})):
+        with contextlib.suppress(ValueError):
+            tools += _read_entries([entry]).tools
+    return tools
+
+
+def _flattened(entries: list[Any]) -> Iterator[Any]:
+    """A namespace's tools stand in for it."""
+    for entry in entries:
+        is_namespace = isinstance(entry, dict) and entry.get("type") == "namespace"
+        yield from _entries({"tools": entry.get("tools")}) if is_namespace else [entry]
 
 
 def _entries(document: Any) -> list[Any]:
@@ -77,7 +76,7 @@ def _entries(document: Any) -> list[Any]:
         for key in _WRAPPER_KEYS:
             inner = document.get(key)
             if isinstance(inner, str) and inner.lstrip().startswith("{"):
-                inner = _documents(inner.encode())[0]
+                inner = read_documents(inner.encode())[0]
             if isinstance(inner, dict | list):
                 return _entries(inner)
         if any(key in document for key in ("function", *_SCHEMA_KEYS)):

@@ -1,4 +1,4 @@
-"""Turns a judged exchange into evidence that is safe to save: masked first, then bounded."""
+"""Turns a judged evidence into evidence that is safe to save: masked first, then bounded."""
 
 import json
 from bisect import bisect_right
@@ -11,11 +11,12 @@ from toolmend.check import strict_json
 from toolmend.check.events import TimedEvent
 from toolmend.check.finding import PASS
 from toolmend.check.reply import Reply
-from toolmend.check.trial import Evidence, Json
+from toolmend.check.strict_json import Json
+from toolmend.check.trial import Evidence
 from toolmend.redact import MASK, Redactor, is_credential
 
 TRACE_BYTES = 256 * 1024
-REASON_CHARS = 500
+REASON_CHARS = 1000
 
 _REQUEST_BYTES = 112 * 1024
 _VALUE_BYTES = 20 * 1024
@@ -24,13 +25,19 @@ _HEADER_BYTES = 200
 _MOST_HEADERS = 30
 _LAST_EVENTS = 4  # the end of a stream says how it finished, so it is always kept
 _SPARE_BYTES = 1024  # for the fields that the runner adds, and the marks of truncation
-_TEXT_FIELDS = ("content", "reasoning_content", "reasoning", "arguments")
+_TEXT_FIELDS = (
+    *("content", "reasoning_content", "reasoning", "arguments"),
+    *("text", "thinking", "partial_json", "delta"),
+)
 
 
 def safe_line(text: str, redactor: Redactor) -> str:
     """Text that may hold a server's words, as one short line without secrets."""
     line = " ".join(redactor.text(text).splitlines())
-    return line if len(line) <= REASON_CHARS else line[:REASON_CHARS] + "… [truncated]"
+    if len(line) <= REASON_CHARS:
+        return line
+    # An error's cause is often at its end.
+    return f"{line[: REASON_CHARS // 2]} … [truncated] … {line[-REASON_CHARS // 2 :]}"
 
 
 def safe_url(url: str, redactor: Redactor) -> str:
@@ -39,8 +46,8 @@ def safe_url(url: str, redactor: Redactor) -> str:
     return url.removesuffix(path) + safe_line(path, redactor)
 
 
-def trace_of(exchange: Evidence, redactor: Redactor, secret_headers: Sequence[str]) -> Json:
-    return _Tracer(redactor, secret_headers).trace(exchange)
+def trace_of(evidence: Evidence, redactor: Redactor, secret_headers: Sequence[str]) -> Json:
+    return _Tracer(redactor, secret_headers).trace(evidence)
 
 
 def _size(value: Any) -> int:
@@ -53,22 +60,22 @@ class _Tracer:
         self._secret_headers = secret_headers
         self._truncated = False
 
-    def trace(self, exchange: Evidence) -> Json:
-        redactor, reply, finding = self._redactor, exchange.reply, exchange.finding
-        body = redactor.data(exchange.request)
+    def trace(self, evidence: Evidence) -> Json:
+        redactor, reply, finding = self._redactor, evidence.reply, evidence.finding
+        body = redactor.data(evidence.request)
         if _size(body) > _REQUEST_BYTES:
             body = self._fit(json.dumps(body, ensure_ascii=False), _REQUEST_BYTES)
-        response: Json = {"status": reply.status, "headers": self._headers(exchange)}
+        response: Json = {"status": reply.status, "headers": self._headers(evidence)}
         entry = {
-            "label": exchange.label,
+            "label": evidence.label,
             "streamed": reply.streamed,
             "status": finding.status if finding else PASS,
             "reason": safe_line(finding.reason, redactor) if finding else "",
-            "seconds": round(exchange.response.seconds, 3),
-            "expected": self._pretty(exchange.expected),
-            "received": self._pretty(_received(reply, exchange.expected)),
+            "seconds": round(evidence.response.seconds, 3),
+            "expected": self._pretty(_expected(reply, evidence.expected)),
+            "received": self._pretty(_received(reply, evidence.expected)),
             "request": {
-                "url": safe_url(exchange.url, redactor),
+                "url": safe_url(evidence.url, redactor),
                 "headers": dict.fromkeys(self._secret_headers, MASK),
                 "body": body,
             },
@@ -78,7 +85,7 @@ class _Tracer:
         if reply.events:
             response["events"] = self._events(reply.events, room)
         else:
-            text = exchange.response.body.decode(errors="replace")
+            text = evidence.response.body.decode(errors="replace")
             response["body"] = self._fit(self._masked(text, _parsed(text)), room)
         return entry | {"truncated": self._truncated}
 
@@ -98,8 +105,8 @@ class _Tracer:
         )
         return self._fit(text, _VALUE_BYTES)
 
-    def _headers(self, exchange: Evidence) -> list[list[str]]:
-        headers = exchange.response.headers
+    def _headers(self, evidence: Evidence) -> list[list[str]]:
+        headers = evidence.response.headers
         self._truncated |= len(headers) > _MOST_HEADERS
         given = {name.lower() for name in self._secret_headers}
         shown = (
@@ -150,10 +157,18 @@ class _Tracer:
         return [kept[index] for index in sorted(kept)]
 
 
+def _expected(reply: Reply, expected: Any) -> Any:
+    if isinstance(expected, dict) and "finish_reason" in expected:
+        return expected | {"finish_reason": reply.spelt(expected["finish_reason"])}
+    return expected
+
+
 def _received(reply: Reply, expected: Any) -> Any:
     """The reply in the shape of what was expected, so that the two compare line by line."""
     if reply.problem:
         return reply.problem.message
+    if isinstance(expected, dict) and "prompt_tokens" in expected:
+        return {"prompt_tokens": reply.prompt_tokens}
     calls = []
     for call in reply.calls:
         try:
@@ -163,7 +178,7 @@ def _received(reply: Reply, expected: Any) -> Any:
     received: Json = {"reasoning": reply.reasoning} if reply.reasoning and not calls else {}
     if reply.content.strip() or (isinstance(expected, dict) and "content" in expected):
         received["content"] = reply.content
-    return received | {"calls": calls, "finish_reason": reply.finish}
+    return received | {"calls": calls, "finish_reason": reply.spelt(reply.finish)}
 
 
 def _parsed(text: str) -> Any:
@@ -172,12 +187,18 @@ def _parsed(text: str) -> Any:
         value = strict_json.parse(text)
     except strict_json.BadJSON:
         value = strict_json.parse_leniently(text)
-    if isinstance(value, dict) and isinstance(value.get("choices"), list):
-        for choice in value["choices"]:
-            # Log probabilities spell the text out again, as tokens and as bytes.
-            if isinstance(choice, dict) and choice.get("logprobs"):
-                choice["logprobs"] = MASK
+    if '"logprobs"' in text:
+        _mask_logprobs(value)
     return value if isinstance(value, dict | list) else None
+
+
+def _mask_logprobs(value: Any) -> None:
+    """Log probabilities spell the text out again, as tokens and as bytes."""
+    if isinstance(value, dict) and value.get("logprobs"):
+        value["logprobs"] = MASK
+    if isinstance(value, dict | list):
+        for member in value.values() if isinstance(value, dict) else value:
+            _mask_logprobs(member)
 
 
 def _mask_across_events(values: Sequence[Any], mask: Callable[[list[str]], list[str]]) -> None:
@@ -185,7 +206,9 @@ def _mask_across_events(values: Sequence[Any], mask: Callable[[list[str]], list[
     fields: dict[tuple[str, ...], list[tuple[Any, Any]]] = defaultdict(list)
     all_text = []
     for value in values:
-        for path, holder, key in _strings(value, ()):
+        # Messages and Responses say at the top of an event which block or item it belongs to.
+        owner = (value.get("index"), value.get("item_id")) if isinstance(value, dict) else ()
+        for path, holder, key in _strings(value, (str(owner),)):
             fields[path].append((holder, key))
             if key in _TEXT_FIELDS:
                 all_text.append((holder, key))

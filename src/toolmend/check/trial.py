@@ -6,15 +6,18 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from toolmend.check.apis.chat import CHAT
+from toolmend.check.apis.dialect import Dialect
 from toolmend.check.client import Cancelled, Response, WorkerClient
-from toolmend.check.diagnosis import diagnose
-from toolmend.check.endpoint import CHAT_PATH
+from toolmend.check.defaults import DEFAULT_FORCE
+from toolmend.check.diagnosis import diagnose, error_code
 from toolmend.check.finding import ERROR, FAIL, FAILED, Blame, Finding
 from toolmend.check.judge import Judge
-from toolmend.check.reply import Reply, read_reply
+from toolmend.check.reply import Reply
+from toolmend.check.strict_json import Json
+from toolmend.check.survey import Survey
 from toolmend.redact import Redactor
 
-Json = dict[str, Any]
 Criterion = Callable[[Judge], object]
 
 # --extra-body may not set these: they are what the probes test.
@@ -27,9 +30,27 @@ class Target:
 
     base_url: str
     model: str
-    force: str = "required"
+    force: str = DEFAULT_FORCE
     extra_body: Json = field(default_factory=dict)
     own_tools: tuple[Json, ...] = ()
+    dialect: Dialect = CHAT
+    query: str = ""
+    is_proxy: bool = False
+
+    @property
+    def url(self) -> str:
+        return self.base_url + self.dialect.path + self.query
+
+
+@dataclass(frozen=True)
+class TrialSetup:
+    """What all the trials against one target share."""
+
+    client: WorkerClient
+    target: Target
+    redactor: Redactor
+    survey: Survey
+    tell: Callable[[str], None]  # shows the user how a long probe is getting on
 
 
 @dataclass
@@ -46,15 +67,15 @@ class Evidence:
 class Trial:
     """What a probe is given. `streamed` is the mode in which its requests go by default."""
 
-    def __init__(self, client: WorkerClient, target: Target, redactor: Redactor, seed: str) -> None:
-        self.target = target
+    def __init__(self, setup: TrialSetup, seed: str) -> None:
+        self.setup = setup
+        self.target = setup.target
         self.streamed = False
         self.random = random.Random(seed)
-        self.exchanges: list[Evidence] = []
+        self.evidence: list[Evidence] = []
         self.findings: list[Finding] = []
         self.warnings: list[str] = []
-        self._client = client
-        self._redactor = redactor
+        self.smallest_request: Json | None = None
         self._seed = seed
 
     def run(self, probe: Callable[["Trial"], object], *, streamed: bool) -> list[Finding]:
@@ -86,62 +107,98 @@ class Trial:
         named = {"type": "function", "function": {"name": name}}
         return named if self.target.force == "named" else "required"
 
-    def ask(self, label: str, body: Json, rule: Criterion, expected: Any = None) -> Reply:
-        """Sends a request and judges its reply by `rule`. Raises what the rule finds."""
-        exchange = self.observe(label, body, rule, expected)
-        if exchange.finding:
-            raise exchange.finding
-        return exchange.reply
+    def ask(self, label: str, body: Json, criterion: Criterion, expected: Any = None) -> Reply:
+        """Sends a request and judges its reply. Raises what the criterion finds."""
+        evidence = self.observe(label, body, criterion, expected)
+        if evidence.finding:
+            raise evidence.finding
+        return evidence.reply
 
-    def observe(self, label: str, body: Json, rule: Criterion, expected: Any = None) -> Evidence:
-        """Like `ask`, but a finding is only recorded: for controls."""
-        request = self._complete(body)
-        url = self.target.base_url + CHAT_PATH
-        response = self._client.send(url, request)
-        reply = read_reply(response, streamed=request["stream"])
-        exchange = Evidence(label, url, request, response, reply, expected)
-        self.exchanges.append(exchange)
+    def observe(
+        self,
+        label: str,
+        body: Json,
+        criterion: Criterion,
+        expected: Any = None,
+        *,
+        request: Json | None = None,
+    ) -> Evidence:
+        """Like `ask`, but a finding is only recorded: for controls.
+
+        `body` is written as for Chat Completions, and tells the judge what was asked for. It is
+        sent in the form of the target's API, unless `request` is given to be sent as it is.
+        """
+        if not self.target.dialect.has_tool_choice:
+            body = {key: value for key, value in body.items() if key != "tool_choice"}
+        request = self._written(body) if request is None else request
+        response, reply = self.send(request)
+        evidence = Evidence(label, self.target.url, request, response, reply, expected)
+        self.evidence.append(evidence)
         self.warnings += reply.warnings
-        if finding := self._apply(rule, request, reply):
-            exchange.finding = self._diagnosed(finding, exchange, rule)
-            exchange.finding.label, exchange.finding.streamed = label, reply.streamed
-        return exchange
+        if finding := self._apply(criterion, body, reply):
+            evidence.finding = self._diagnosed(finding, evidence, body, criterion)
+            evidence.finding.label, evidence.finding.streamed = label, reply.streamed
+        return evidence
 
-    def _complete(self, body: Json) -> Json:
-        streamed = body.get("stream", self.streamed)
-        defaults: Json = {"temperature": 0, "stream_options": {"include_usage": True}}
+    def send(self, request: Json) -> tuple[Response, Reply]:
+        """Sends a request as it is, and keeps no evidence of it."""
+        dialect = self.target.dialect
+        streamed = dialect.is_streamed(request)
+        headers = {**dialect.headers, **({"Accept": dialect.stream_type} if streamed else {})}
+        response = self.setup.client.send(self.target.url, request, headers)
+        if not self.target.is_proxy:
+            self.setup.survey.notice(response)
+        return response, dialect.read(response, streamed=streamed)
+
+    def _written(self, body: Json) -> Json:
+        dialect, streamed = self.target.dialect, body.get("stream", self.streamed)
+        defaults = {"temperature": 0, **dialect.defaults}
         settings = {
             key: value
             for key, value in (defaults | self.target.extra_body).items()
             if not (key in defaults and value is None) and (streamed or key != "stream_options")
         }
-        request = {"model": self.target.model, **body, "stream": streamed}
-        if "max_tokens" in request and "max_completion_tokens" in settings:
-            request["max_completion_tokens"] = request.pop("max_tokens")
-        return request | {key: value for key, value in settings.items() if key not in request}
+        own = {"model": self.target.model, **body, "stream": streamed}
+        if "max_tokens" in own and "max_completion_tokens" in settings:
+            own["max_completion_tokens"] = own.pop("max_tokens")
+        return overlay(dialect.write(settings), dialect.write(own))
 
-    def _apply(self, rule: Criterion, request: Json, reply: Reply) -> Finding | None:
+    def _apply(self, criterion: Criterion, body: Json, reply: Reply) -> Finding | None:
         try:
-            rule(Judge(request, reply, self._redactor))
+            criterion(Judge(body, reply, self.setup.redactor))
         except Finding as finding:
             return finding
         return None
 
-    def _diagnosed(self, finding: Finding, exchange: Evidence, rule: Criterion) -> Finding:
-        request, reply = exchange.request, exchange.reply
+    def _diagnosed(
+        self, finding: Finding, evidence: Evidence, body: Json, criterion: Criterion
+    ) -> Finding:
+        dialect, reply = self.target.dialect, evidence.reply
+        if reply.problem:
+            finding.code = error_code(finding.code, reply, dialect)
         if reply.problem or not (finding.status == FAIL or finding.code == "no-attempt"):
             return finding
-        diagnosis = diagnose(
-            request, exchange.response, lambda mended: not self._apply(rule, request, mended)
-        )
-        unnoticed = finding.blame != Blame.SERVER or finding.code == "choice-ignored"
+
+        def passes(mended: Reply) -> bool:
+            return self._apply(criterion, body, mended) is None
+
+        diagnosis = diagnose(evidence.request, evidence.response, dialect, passes)
+        unnoticed = finding.blame != Blame.SERVER or finding.code in ("choice-ignored", "swallowed")
         if diagnosis.found_leaked_calls and unnoticed and not reply.calls:
             # The repair engine knows more formats than the judge's own list of markers.
             place = "content" if reply.content.strip() else "reasoning"
-            finding = Judge(request, reply, self._redactor).leak(place, diagnosis.family)
+            finding = Judge(body, reply, self.setup.redactor).leak(place, diagnosis.family)
         if finding.code.startswith("leak"):
             finding.family = diagnosis.family or finding.family
             finding.refused_by = diagnosis.refused_by
         if finding.status in FAILED:
             finding.cure = diagnosis.cure
         return finding
+
+
+def overlay(under: Json, over: Json) -> Json:
+    """The fields of both. Those of `over` win, also inside Ollama's `options`."""
+    merged = under | over
+    if isinstance(under.get("options"), dict) and isinstance(over.get("options"), dict):
+        merged["options"] = under["options"] | over["options"]
+    return merged

@@ -22,13 +22,26 @@ from typing import Any
 from urllib.parse import quote, urlsplit
 
 READ_BYTES = 65536
-# Clients stop reading at [DONE], so a server may keep the connection open after it.
-GRACE_AFTER_DONE_S = 2.0
-_DONE = re.compile(rb"[\r\n]data: ?\[DONE\][\r\n]")
+# Clients stop reading at a stream's last event, so a server may keep the connection open after it.
+_LAST_EVENT = re.compile(
+    rb"[\r\n](?:data: ?\[DONE\]|event: ?(?:message_stop|response\.(?:completed|incomplete)))[\r\n]"
+    rb'|"done": ?true, ?"done_reason"'
+)
+_LONGEST_LAST_EVENT = 32
 
 
 class RefusedReply(Exception):
     """A reply that is not read to its end. The arguments are a kind and a sentence."""
+
+
+class _FinalResponse(http.client.HTTPResponse):
+    """Skips interim replies such as 102 and 103. By itself, http.client skips only 100."""
+
+    def begin(self) -> None:
+        super().begin()
+        while http.HTTPStatus.PROCESSING <= self.status < http.HTTPStatus.OK:
+            self.headers = None  # type: ignore[assignment]  # which lets begin() read again
+            super().begin()
 
 
 def main() -> None:
@@ -64,18 +77,20 @@ def exchange(job: dict[str, Any]) -> Iterator[dict[str, Any]]:
         connection = http.client.HTTPSConnection(url.netloc, context=context)
     else:
         connection = http.client.HTTPConnection(url.netloc)
+    connection.response_class = _FinalResponse
     with contextlib.closing(connection):
         connection.connect()
         sock = connection.sock
         headers = {name: value.encode() for name, value in job["headers"].items()}
         body = None if job["body"] is None else job["body"].encode()
-        connection.request(job["method"], quote(url.path, safe="/%:@!$&'()*+,;="), body, headers)
+        target = quote(url.path, safe="/%:@!$&'()*+,;=") + (f"?{url.query}" if url.query else "")
+        connection.request(job["method"], target, body, headers)
         with connection.getresponse() as response:
-            yield from _frames(response, sock, job["max_bytes"])
+            yield from _frames(response, sock, job["max_bytes"], job["grace"])
 
 
 def _frames(
-    response: http.client.HTTPResponse, sock: socket.socket, max_bytes: int
+    response: http.client.HTTPResponse, sock: socket.socket, max_bytes: int, grace: float
 ) -> Iterator[dict[str, Any]]:
     yield {"status": response.status, "headers": response.getheaders()}
     if 300 <= response.status < 400:
@@ -91,9 +106,9 @@ def _frames(
     try:
         for chunk in chunks:
             yield {"chunk": base64.b64encode(chunk).decode()}
-            if _DONE.search(tail + chunk) and not response.isclosed():
-                sock.settimeout(GRACE_AFTER_DONE_S)
-            tail = (tail + chunk)[-16:]
+            if _LAST_EVENT.search(tail + chunk) and not response.isclosed():
+                sock.settimeout(grace)
+            tail = (tail + chunk)[-_LONGEST_LAST_EVENT:]
     except TimeoutError:
         if sock.gettimeout() is None:
             raise

@@ -4,10 +4,32 @@ from typing import Any
 
 import click
 
+from toolmend.check.defaults import (
+    DEFAULT_FORCE,
+    DEFAULT_KEY_VARIABLE,
+    DEFAULT_MAX_BYTES,
+    DEFAULT_TIMEOUT_S,
+)
 
-@click.command("check", short_help="Test whether an endpoint's tool calls arrive intact.")
+
+@click.command("check", short_help="Test whether an agent will work on a server.")
 @click.option("--base-url", metavar="URL", help="The API's address, such as localhost:8080/v1.")
 @click.option("--model", metavar="NAME", help="Default: the only model that the server lists.")
+@click.option(
+    "--client",
+    type=click.Choice(["claude-code", "codex", "opencode", "open-webui"]),
+    help="Use this client's API, and add two probes in the shapes of its requests.",
+)
+@click.option(
+    "--api",
+    type=click.Choice(["chat", "messages", "responses", "ollama"]),
+    help="The API to run the probes on. Default: that of --client or --request, or else chat.",
+)
+@click.option(
+    "--request",
+    metavar="FILE",
+    help="Send your own saved request, and shrink it if the server refuses it.",
+)
 @click.option(
     "--suite",
     type=click.Choice(["core", "standard", "full"]),
@@ -18,7 +40,7 @@ import click
 @click.option(
     "--force",
     type=click.Choice(["required", "named"]),
-    default="required",
+    default=DEFAULT_FORCE,
     show_default=True,
     help="The tool_choice that forces a call.",
 )
@@ -44,7 +66,11 @@ import click
     metavar="RATE",
     help="The share of its runs that a probe must pass.",
 )
-@click.option("--with-proxy", is_flag=True, help="Run every probe again through a live proxy.")
+@click.option(
+    "--with-proxy",
+    is_flag=True,
+    help="Run every probe again through a live proxy, with the options that the failures call for.",
+)
 @click.option(
     "--tools",
     metavar="FILE",
@@ -55,7 +81,7 @@ import click
 @click.option(
     "--api-key-env",
     metavar="VAR",
-    default="TOOLCALL_CHECK_API_KEY",
+    default=DEFAULT_KEY_VARIABLE,
     show_default=True,
     help="The environment variable that holds the API key.",
 )
@@ -70,7 +96,7 @@ import click
 @click.option(
     "--timeout",
     type=click.FloatRange(0, 86_400, min_open=True),
-    default=120,
+    default=DEFAULT_TIMEOUT_S,
     show_default=True,
     metavar="SECONDS",
     help="The wall-clock limit for each request.",
@@ -78,9 +104,9 @@ import click
 @click.option(
     "--max-response-bytes",
     type=click.IntRange(min=1),
-    default=8 * 1024 * 1024,
+    default=DEFAULT_MAX_BYTES,
     metavar="N",
-    help="The largest reply, after decompression too. Default: 8 MiB.",
+    help=f"The largest reply, after decompression too. Default: {DEFAULT_MAX_BYTES >> 20} MiB.",
 )
 @click.option(
     "--output",
@@ -93,7 +119,7 @@ import click
 @click.option("--demo", is_flag=True, help="Check the built-in synthetic endpoint.")
 @click.option("--demo-broken", is_flag=True, help="Check the synthetic endpoint as it leaks calls.")
 def command(**given: Any) -> None:
-    """Test whether a Chat Completions endpoint's tool calls arrive intact, and show the evidence.
+    """Test whether a server takes an agent's requests and returns its tool calls intact.
 
     No generated call is ever executed. Exits with 0 if the probes pass, 1 if one fails or none
     passes, and 2 for bad usage.

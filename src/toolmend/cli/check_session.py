@@ -9,19 +9,20 @@ from pathlib import Path
 
 from toolmend.check import output
 from toolmend.check.client import WorkerClient
-from toolmend.check.diagnosis import proxy_options
-from toolmend.check.endpoint import NoModel, choose_base, only_model
+from toolmend.check.diagnosis import FIT_ALWAYS, RETRIES, RETRY_COUNT, repair_options
+from toolmend.check.endpoint import NoModel, candidate_bases, choose_base, only_model
 from toolmend.check.reports.junit import render_junit
 from toolmend.check.reports.markdown import render_markdown
 from toolmend.check.run import DIRECT, CheckRun
+from toolmend.check.strict_json import Json
 from toolmend.check.trace import safe_line, safe_url
-from toolmend.check.trial import Json, Target
+from toolmend.check.trial import Target
 from toolmend.cli import check_terminal as terminal
 from toolmend.cli.check_inputs import CheckOptions, bad_usage
 from toolmend.redact import Redactor
 
 EXIT_INTERRUPTED = 130
-DEMO_FAULT = "leak"
+PROXY_HOST = "127.0.0.1"
 LONGEST_ADVICE = 8000  # it may list a server's models
 
 
@@ -34,8 +35,13 @@ def check(options: CheckOptions) -> int:
     return EXIT_INTERRUPTED if results["interrupted"] else int(not results["ok"])
 
 
-def run_and_report(options: CheckOptions, prefix: str) -> tuple[CheckRun, Json, Path]:
-    """Returns the run, its results and their directory. Bad usage is found before any request."""
+def run_and_report(
+    options: CheckOptions, prefix: str, broken_by: str = "leak"
+) -> tuple[CheckRun, Json, Path]:
+    """Returns the run, its results and their directory. Bad usage is found before any request.
+
+    `broken_by` is the fixture's fault under --demo-broken.
+    """
     bases, plan, connection = options.bases(), options.plan(), options.connection()
     extra_body, own = options.body_fields(), options.own_tools()
     redactor = Redactor([options.api_key(), *connection.secrets()])
@@ -52,10 +58,13 @@ def run_and_report(options: CheckOptions, prefix: str) -> tuple[CheckRun, Json, 
         if options.synthetic:
             from toolmend.fixture.server import running_fixture
 
-            fault = DEMO_FAULT if options.demo_broken else None
-            bases = [stack.enter_context(running_fixture(fault)) + "/v1"]
-        base_url, model = _find_endpoint(client, bases, options.model, redactor)
-        target = Target(base_url, model, options.force, extra_body, tuple(own.tools))
+            fault = broken_by if options.demo_broken else None
+            bases = candidate_bases(stack.enter_context(running_fixture(fault)), options.dialect)
+        base_url, model = _find_endpoint(client, bases, options, redactor)
+        query = options.profile.query if options.profile else ""
+        target = Target(
+            base_url, model, options.force, extra_body, tuple(own.tools), options.dialect, query
+        )
         run = CheckRun(client, target, plan, redactor)
         terminal.note(f"Checking {safe_line(model, redactor)} at {safe_url(base_url, redactor)}")
         try:
@@ -70,11 +79,15 @@ def run_and_report(options: CheckOptions, prefix: str) -> tuple[CheckRun, Json, 
         # Saved before it is shown, so that a closed pipe cannot cost a long run its files.
         with writing():
             report = output.write_run(directory, results, run.trace())
+            smallest = run.smallest_request()
+            smallest_path = smallest and output.write_smallest_request(directory, smallest)
             for path, render in summaries:
                 if path:
                     Path(path).parent.mkdir(parents=True, exist_ok=True)
                     output.write_private(Path(path), render(results), replace=True)
     terminal.show_results(results)
+    if smallest_path:
+        terminal.say(f"The smallest request that fails, for a bug report: {smallest_path}")
     terminal.say(f"Report: {report}")
     return run, results, directory
 
@@ -82,25 +95,45 @@ def run_and_report(options: CheckOptions, prefix: str) -> tuple[CheckRun, Json, 
 def _probe(run: CheckRun, options: CheckOptions) -> None:
     with terminal.progress("direct", run.plan) as progress:
         run.probe_directly(progress)
-    if options.with_proxy:
-        from toolmend.proxy.background import running_proxy
-
-        needed = proxy_options(run.cure() or [])
+    tried = None
+    # Options are only ever added, so this ends.
+    while options.with_proxy and (flags := run.cure() or []) != tried:
+        label = " ".join(["with proxy", *flags])
         with (
-            running_proxy(
-                run.upstream, options=needed, ca_file=options.ca_file, timeout=2 * options.timeout
-            ) as root,
-            terminal.progress("with proxy", run.plan) as progress,
+            _running_proxy(run.upstream, flags, options) as root,
+            terminal.progress(label, run.plan) as progress,
         ):
-            run.probe_through(root, progress)
+            run.probe_through(root, flags, progress)
+        tried = flags
+
+
+@contextlib.contextmanager
+def _running_proxy(upstream: str, flags: list[str], options: CheckOptions) -> Iterator[str]:
+    from toolmend.proxy.background import running
+    from toolmend.proxy.settings import Settings
+
+    settings = Settings(
+        upstream=upstream,
+        host=PROXY_HOST,
+        port=0,
+        options=repair_options(flags),
+        fit="always" if FIT_ALWAYS in flags else Settings.fit,
+        retries=RETRY_COUNT if RETRIES in flags else 0,
+        ca_file=options.ca_file,
+        timeout=2 * options.timeout,
+        shutdown_timeout=0,
+    )
+    with running(settings) as port:
+        yield f"http://{PROXY_HOST}:{port}"
 
 
 def _find_endpoint(
-    client: WorkerClient, bases: list[str], model: str | None, redactor: Redactor
+    client: WorkerClient, bases: list[str], options: CheckOptions, redactor: Redactor
 ) -> tuple[str, str]:
     try:
         base_url = choose_base(client, bases)
-        return base_url, model or only_model(client, base_url)
+        model = options.model or (options.saved_request and options.saved_request.model)
+        return base_url, model or only_model(client, base_url, options.dialect)
     except NoModel as error:
         cause, advice = safe_line(error.args[0], redactor), redactor.text(error.args[1])
         raise bad_usage(f"{cause}. {advice[:LONGEST_ADVICE]}") from error

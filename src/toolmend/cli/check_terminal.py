@@ -2,15 +2,18 @@
 
 import contextlib
 import itertools
+import shutil
 import sys
+import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TextIO
 
-from toolmend.check.probes import SUITES
+from toolmend.check.probes import NEEDED_OPTIONS, SUITES
 from toolmend.check.probes.kit import Probe
 from toolmend.check.reports import wording
-from toolmend.check.reports.wording import Json, printable
+from toolmend.check.reports.wording import printable
 from toolmend.check.run import Plan, Progress
+from toolmend.check.strict_json import Json
 
 # Below this width the last column would be a sliver, so it goes under its row.
 _LEAST_LAST_COLUMN = 44
@@ -49,7 +52,7 @@ def progress(route: str, plan: Plan) -> Iterator[Progress]:
             if status:
                 note(f"[{next(numbers)}/{total} {route}] {probe.id}: {status}")
 
-        yield log
+        yield Progress(log, note)
         return
 
     from rich import progress as rich
@@ -57,7 +60,7 @@ def progress(route: str, plan: Plan) -> Iterator[Progress]:
 
     columns = (
         rich.SpinnerColumn("line"),
-        rich.TextColumn("{task.description}"),
+        rich.TextColumn("{task.description}", markup=False),
         rich.BarColumn(),
         rich.MofNCompleteColumn(),
         rich.TimeElapsedColumn(),
@@ -71,7 +74,7 @@ def progress(route: str, plan: Plan) -> Iterator[Progress]:
             else:
                 bar.update(task, description=f"{route}: {probe.id:<15}")
 
-        yield advance
+        yield Progress(advance, lambda step: bar.update(task, description=step))
 
 
 def show_table(header: Sequence[str], rows: Iterable[Iterable[str]]) -> None:
@@ -105,33 +108,63 @@ def show_table(header: Sequence[str], rows: Iterable[Iterable[str]]) -> None:
 
 
 def show_probes(probes: Sequence[Probe]) -> None:
-    rows = (
-        (probe.id, next(name for name, ids in SUITES.items() if probe.id in ids), probe.description)
-        for probe in probes
-    )
+    sources = {name: suite for suite, ids in reversed(SUITES.items()) for name in ids}
+    rows = ((p.id, (sources | NEEDED_OPTIONS)[p.id], p.description) for p in probes)
     show_table(["Probe", "From suite", "Passes when"], rows)
 
 
+def _say_wrapped(text: str, indent: str = "") -> None:
+    """On a terminal, lines break between words, so that no flag is cut in two."""
+    if not sys.stdout.isatty():
+        say(indent + text)
+        return
+    wrapper = textwrap.TextWrapper(
+        shutil.get_terminal_size().columns,
+        initial_indent=indent,
+        subsequent_indent=2 * indent,
+        break_long_words=False,
+        break_on_hyphens=False,
+    )
+    for line in wrapper.wrap(printable(text)):
+        say(line)
+
+
 def show_results(results: Json) -> None:
-    rows = wording.outcome_table(results)
-    say()
-    show_table(list(rows[0]), (row.values() for row in rows))
-    for title, field in (("Warnings:", "warnings"), ("What to do:", "advice")):
-        if groups := wording.grouped(results, field):
+    _show_verdict(results)
+    lists = {
+        "What to do:": [
+            f"{wording.names(c, results)}: {c.advice}" for c in wording.causes(results)
+        ],
+        "Warnings:": [f"{text}." for text in wording.warnings(results)],
+    }
+    for title, lines in lists.items():
+        if lines:
             say()
             say(title)
-            for text, ids in groups.items():
-                everyone = len(ids) == len(rows) > 1
-                say(f"  {'all probes' if everyone else ', '.join(ids)}: {text}")
-    if results["proxy_command"]:
-        say()
-        say("The proxy cures the repairable failures. Start it, and point your client at it:")
-        say(f"  {results['proxy_command']}")
+            for line in lines:
+                _say_wrapped(line, "  ")
+    rows = wording.outcome_table(results)
+    for row in rows:
+        if "Reason" in row and row["Reason"] == results["verdict"]["reason"]:
+            row["Reason"] = "as above"
     say()
-    say(f"{wording.verdict(results)}: {wording.tally(results['summary'])}.")
-    if results["summary_with_proxy"]:
-        say(f"With the proxy: {wording.tally(results['summary_with_proxy'])}.")
+    show_table(list(rows[0]), (row.values() for row in rows))
+    say()
+    proxied = results["summary_with_proxy"]
+    say(f"{'Direct: ' if proxied else ''}{wording.tally(results['summary'])}.")
+    if proxied:
+        say(f"With the proxy: {wording.tally(proxied)}.")
     if figures := wording.figures(results["probes"]):
         say(f"Measured: {figures}.")
     if results["synthetic"]:
-        say(wording.SYNTHETIC)
+        _say_wrapped(wording.SYNTHETIC)
+
+
+def _show_verdict(results: Json) -> None:
+    note("")
+    say(f"{wording.headline(results)}.")
+    if why := wording.why(results):
+        _say_wrapped(why)
+    if results["proxy_command"]:
+        _say_wrapped(wording.proxy_offer(results))
+        say(f"  {results['proxy_command']}")

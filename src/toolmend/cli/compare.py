@@ -29,6 +29,8 @@ def command(runs: tuple[str, ...], markdown: bool) -> None:
     else:
         show_table(comparison.header, comparison.rows)
     say()
+    if comparison.has_counts:
+        say("A count such as 2/3 is of the runs that passed.")
     for probe, reason in comparison.regressions.items():
         line = f"Regression in {probe}: {reason}"
         say(f"- {escape(line)}" if markdown else line)

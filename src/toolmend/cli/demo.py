@@ -13,11 +13,13 @@ def command() -> None:
     from toolmend.check import output
     from toolmend.check.results import gate_is_met
     from toolmend.check.run import PROXY
+    from toolmend.cli import check
     from toolmend.cli.check_inputs import CheckOptions
     from toolmend.cli.check_session import EXIT_INTERRUPTED, run_and_report, writing
     from toolmend.cli.check_terminal import say
 
-    options = CheckOptions(demo_broken=True, with_proxy=True)
+    context = check.command.make_context("check", ["--demo-broken", "--with-proxy"])
+    options = CheckOptions(**context.params)
     run, results, directory = run_and_report(options, "toolmend-demo")
     if results["interrupted"]:
         raise SystemExit(EXIT_INTERRUPTED)

@@ -30,7 +30,7 @@ class _ListsFaults(click.Command):
 )
 @click.option("--fault", metavar="NAME", help="Answer with one of the faults below.")
 def command(port: int, fault: str | None) -> None:
-    """Serve a synthetic Chat Completions endpoint that passes every probe, or has a named fault."""
+    """Serve a synthetic endpoint, on all four APIs, that passes every probe or has a fault."""
     from toolmend.fixture.faults import FAULTS
     from toolmend.fixture.server import running_fixture
 

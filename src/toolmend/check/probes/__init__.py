@@ -1,9 +1,12 @@
 """The probes and suites. A new probe is one function and one row here."""
 
 from collections.abc import Iterable
+from functools import partial
 
-from toolmend.check.probes import calls, conversation, core, schemas, values
+from toolmend.check.probes import agent, calls, conversation, core, own_request, schemas, values
+from toolmend.check.probes.clients import ClientProfile
 from toolmend.check.probes.kit import STREAMED, WHOLE, Probe
+from toolmend.check.strict_json import Json
 
 _ALL = (
     Probe("echo", "A forced call returns a given string.", core.echo, WHOLE, "echo"),
@@ -33,11 +36,33 @@ _CORE = tuple(PROBES)[:5]
 SUITES = {"core": _CORE, "standard": (*_CORE, "auto", "many-tools"), "full": tuple(PROBES)}
 
 
-def select(ids: Iterable[str]) -> list[Probe]:
+CLIENT_PROBES = AGENT_REQUESTS, PROMPT_INTACT = "agent-requests", "prompt-intact"
+OWN_REQUEST = "request"
+NEEDED_OPTIONS = {**dict.fromkeys(CLIENT_PROBES, "--client"), OWN_REQUEST: "--request"}
+
+
+def client_probes(client: ClientProfile) -> list[Probe]:
+    accepted = f"The server accepts three kinds of {client.title}'s turns."
+    intact = "Instructions, tools, past calls and results reach the model."
+    return [
+        Probe(AGENT_REQUESTS, accepted, partial(agent.agent_requests, client), STREAMED),
+        Probe(PROMPT_INTACT, intact, partial(agent.prompt_intact, client), WHOLE),
+    ]
+
+
+def request_probe(request: Json, *, streamed: bool) -> Probe:
+    run = partial(own_request.own_request, request)
+    return Probe(OWN_REQUEST, "Your own request gets a sound reply.", run, (streamed,))
+
+
+def select(ids: Iterable[str], more: Iterable[Probe] = ()) -> list[Probe]:
     """The probes, each once, in the order given. Raises ValueError for an unknown id."""
+    known = PROBES | {probe.id: probe for probe in more}
     chosen = list(dict.fromkeys(ids))
-    unknown = [name for name in chosen if name not in PROBES]
+    unknown = [name for name in chosen if name not in known]
+    if unknown and unknown[0] in NEEDED_OPTIONS:
+        raise ValueError(f"{unknown[0]} needs {NEEDED_OPTIONS[unknown[0]]}")
     if unknown or not chosen:
         problem = f"unknown probe {', '.join(unknown)}" if unknown else "no probe is named"
-        raise ValueError(f"{problem}; the probes are {', '.join(PROBES)}")
-    return [PROBES[name] for name in chosen]
+        raise ValueError(f"{problem}; the probes are {', '.join(known)}")
+    return [known[name] for name in chosen]

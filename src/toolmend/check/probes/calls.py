@@ -1,5 +1,7 @@
 """Probes of whether calls arrive at all: unforced, streamed, several at once, after reasoning."""
 
+from functools import partial
+
 from toolmend.check.finding import (
     UNSUPPORTED,
     Finding,
@@ -11,8 +13,9 @@ from toolmend.check.finding import (
 from toolmend.check.judge import Judge, Wanted
 from toolmend.check.markup import find_think_tag
 from toolmend.check.probes import crowd, kit
-from toolmend.check.strict_json import first_difference
-from toolmend.check.trial import Json, Trial
+from toolmend.check.strict_json import Json, first_difference
+from toolmend.check.tokens import undelivered_tokens
+from toolmend.check.trial import Criterion, Trial
 
 _SAVE_NOTE = kit.tool("save_note", "Saves a note.", note="string")
 _LIST_ALARMS = kit.tool("list_alarms", "Lists the alarms. Takes no arguments.")
@@ -33,6 +36,7 @@ def stream_parity(trial: Trial) -> None:
 
     def calls_of(judge: Judge) -> list[Wanted]:
         judge.sound()
+        judge.nothing_swallowed()
         return judge.made_calls() if judge.reply.calls else []
 
     def remember(judge: Judge) -> None:
@@ -83,6 +87,11 @@ def _ask_for_several(trial: Trial, wanted: list[Wanted], tools: list[Json]) -> N
         for name, arguments in calls:
             if name in takes_arguments and not arguments:
                 raise server_fault("emptied", f'the arguments of a call to "{name}" were emptied')
+        if len(calls) < len(wanted) and undelivered_tokens(judge.reply):
+            counted = f"{len(calls)}, though the model wrote {judge.reply.completion_tokens} tokens"
+            raise unclear_fault(
+                "maybe-swallowed", f"expected {len(wanted)} calls, received {counted}"
+            )
         if len(calls) != len(wanted):
             code = "fewer-calls" if len(calls) < len(wanted) else "extra-calls"
             raise model_fault(code, f"expected {len(wanted)} calls, received {len(calls)}")
@@ -147,20 +156,14 @@ def reasoning(trial: Trial) -> None:
 
 
 def tool_choice(trial: Trial) -> None:
+    if not trial.target.dialect.has_tool_choice:
+        raise Finding(UNSUPPORTED, "no-tool-choice", "this API has no tool_choice")
     wanted = kit.fresh_echo(trial)
     tools = [kit.ECHO, _SAVE_NOTE]
 
-    def accepted(judge: Judge) -> None:
-        try:
-            judge.sound()
-        except Finding as finding:
-            # Only tool_choice sets these requests apart, whatever words the refusal has.
-            if finding.code == "http" and judge.reply.status in (400, 422):
-                raise Finding(UNSUPPORTED, "tool-choice-refused", finding.reason) from finding
-            raise
-
     def calls_only(name: str | None, judge: Judge) -> None:
-        accepted(judge)
+        judge.sound()
+        judge.nothing_swallowed()
         reply = judge.reply
         if reply.finish == "length" and not reply.content.strip():
             judge.attempted()
@@ -172,7 +175,7 @@ def tool_choice(trial: Trial) -> None:
             raise server_fault("choice-ignored", reason)
 
     def only_talks(judge: Judge) -> None:
-        accepted(judge)
+        judge.sound()
         if judge.reply.calls:
             raise server_fault("choice-ignored", "tool_choice was ignored: a call came under none")
         if not judge.reply.content.strip() and judge.reply.finish == "length":
@@ -180,14 +183,23 @@ def tool_choice(trial: Trial) -> None:
         if not judge.reply.content.strip():
             raise server_fault("choice-ignored", "under tool_choice none the reply has no text")
 
-    with trial.case():
-        body = kit.request("Say hello. You need no tool for that.", tools, tool_choice="required")
-        trial.ask("required", body, lambda judge: calls_only(None, judge), "At least one call.")
-    with trial.case():
-        named = {"type": "function", "function": {"name": "save_note"}}
-        body = kit.request(kit.instruction(wanted), tools, tool_choice=named)
-        expected = "Calls to save_note, and to no other tool."
-        trial.ask("named", body, lambda judge: calls_only("save_note", judge), expected)
-    with trial.case():
-        body = kit.request(kit.instruction(wanted), tools, tool_choice="none")
-        trial.ask("none", body, only_talks, "Some text, and no call.")
+    def ask(
+        label: str, prompt: str, choice: str | Json, criterion: Criterion, expected: str
+    ) -> None:
+        body = kit.request(prompt, tools, tool_choice=choice)
+        evidence = trial.observe(label, body, criterion, expected)
+        if finding := evidence.finding:
+            # Only tool_choice sets these requests apart, whatever words the refusal has.
+            if finding.code in ("http", "field-refused") and evidence.reply.status in (400, 422):
+                finding.status, finding.code, finding.blame = (
+                    UNSUPPORTED,
+                    "tool-choice-refused",
+                    None,
+                )
+            trial.findings.append(finding)
+
+    greeting, call = "Say hello. You need no tool for that.", kit.instruction(wanted)
+    ask("required", greeting, "required", partial(calls_only, None), "At least one call.")
+    named = {"type": "function", "function": {"name": "save_note"}}
+    ask("named", call, named, partial(calls_only, "save_note"), "Calls to save_note alone.")
+    ask("none", call, "none", only_talks, "Some text, and no call.")

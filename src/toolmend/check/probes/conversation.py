@@ -1,6 +1,7 @@
 """Probes of what the server does with the conversation: history, quotations and long input."""
 
 from toolmend.check.finding import (
+    CONTENT_REFUSALS,
     FAIL,
     Blame,
     Finding,
@@ -10,7 +11,8 @@ from toolmend.check.finding import (
 )
 from toolmend.check.judge import Judge
 from toolmend.check.probes import kit
-from toolmend.check.trial import Evidence, Json, Trial
+from toolmend.check.strict_json import Json
+from toolmend.check.trial import Evidence, Trial
 
 LONG_CONTEXT_CHARS = 56_000
 # Twice the input is nearly twice the tokens; the template and the tool are the same in both.
@@ -54,7 +56,7 @@ def _ask_after_history(trial: Trial, label: str, ids: list[str], fields: Json) -
     finding = observe(label, kit.request(messages, [kit.ECHO]))
     if finding is None:
         return
-    if finding.code in ("http", "reported"):
+    if finding.code in CONTENT_REFUSALS:
         finding.status = FAIL
         finding.recast(Blame.SERVER, "history-rejected")
     elif finding.code == "ignored-result":

@@ -6,7 +6,8 @@ from toolmend.check.finding import Blame, Finding, server_fault, unclear_fault
 from toolmend.check.judge import Judge, Wanted
 from toolmend.check.probes import kit
 from toolmend.check.reply import Reply
-from toolmend.check.trial import Json, Trial
+from toolmend.check.strict_json import Json
+from toolmend.check.trial import Trial
 
 _SAVE_ORDER = kit.tool(
     "save_order",
@@ -61,8 +62,7 @@ def round_trip(trial: Trial) -> None:
             blame = Blame.UNCLEAR if text.strip() == sentinel else Blame.MODEL
             raise unclear_fault("extra-words", reason).recast(blame)
         if judge.reply.finish != "stop":
-            finish = judge.quote(judge.reply.finish)
-            raise server_fault("protocol", f'the finish reason is {finish}, expected "stop"')
+            raise server_fault("protocol", judge.wrong_finish("stop"))
 
     body = kit.request(messages, [kit.ECHO])
     trial.ask("tool result", body, repeats_it, kit.text_expected(sentinel))
@@ -73,7 +73,7 @@ def _forced_call(trial: Trial, tool: Json, wanted: Wanted, messages: Sequence[Js
         try:
             judge.exact_call(wanted)
         except Finding as finding:
-            if finding.code == "no-attempt":
+            if finding.code in ("no-attempt", "empty-reply") and "tool_choice" in judge.request:
                 reason = f"tool_choice was not enforced; {finding.reason}"
                 raise server_fault("choice-ignored", reason) from finding
             if finding.code == "token-limit":

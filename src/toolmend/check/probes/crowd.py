@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from toolmend.check.judge import Wanted
 from toolmend.check.probes import kit
-from toolmend.check.trial import Json
+from toolmend.check.strict_json import Json
 
 CROWD_SIZE = 48
 

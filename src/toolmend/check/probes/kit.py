@@ -7,7 +7,8 @@ from random import Random
 from typing import Any
 
 from toolmend.check.judge import Wanted
-from toolmend.check.trial import Json, Trial
+from toolmend.check.strict_json import Json
+from toolmend.check.trial import Trial
 
 WHOLE, STREAMED, BOTH_MODES = (False,), (True,), (False, True)
 

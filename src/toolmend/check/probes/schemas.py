@@ -6,14 +6,14 @@ from typing import Any
 import jsonschema_rs
 
 from toolmend.check.bisection import find_culprits
-from toolmend.check.finding import FAIL, Blame, Finding, model_fault
+from toolmend.check.finding import CONTENT_REFUSALS, FAIL, Blame, Finding, model_fault
 from toolmend.check.judge import Judge, Wanted
 from toolmend.check.probes import kit
-from toolmend.check.strict_json import spell_path
-from toolmend.check.trial import Json, Trial
+from toolmend.check.strict_json import Json, spell_path
+from toolmend.check.trial import Trial
 
 # The ways in which a schema can bring a request down: an error, a hang or a crash.
-_CHOKED = ("http", "reported", "timeout", "broken")
+_CHOKED = (*CONTENT_REFUSALS, "crashed", "timeout", "broken")
 
 
 def awkward_schemas(trial: Trial) -> None:

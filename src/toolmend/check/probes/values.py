@@ -12,8 +12,8 @@ from toolmend.check.judge import Judge, Wanted
 from toolmend.check.markup import find_think_tag
 from toolmend.check.probes import kit
 from toolmend.check.reply import Reply
-from toolmend.check.strict_json import Difference, first_difference
-from toolmend.check.trial import Json, Trial
+from toolmend.check.strict_json import Difference, Json, first_difference
+from toolmend.check.trial import Trial
 
 CUT_OFF_TOKENS = 64
 CUT_OFF_CHARS = 2000
@@ -121,8 +121,7 @@ def cut_off(trial: Trial) -> None:
 
     def admits_the_cut(judge: Judge) -> None:
         reply = judge.reply
-        hidden = f"the call was cut off, but the finish reason is {judge.quote(reply.finish)}, "
-        hidden += 'expected "length"'
+        hidden = f"the call was cut off, but {judge.wrong_finish('length')}"
         try:
             judge.sound()
         except Finding as finding:
@@ -166,10 +165,10 @@ def large_argument(trial: Trial) -> None:
 
     body = kit.auto(kit.instruction(wanted), [_WRITE_FILE])
     expected = kit.calls_expected(wanted)
-    exchange = trial.observe("8 KB call", body, is_complete, expected)
-    if warning := silence_warning(exchange.reply):
+    evidence = trial.observe("8 KB call", body, is_complete, expected)
+    if warning := silence_warning(evidence.reply):
         trial.warnings.append(warning)
-    if finding := exchange.finding:
+    if finding := evidence.finding:
         if finding.code == "wrong-value":
             control = trial.observe("control", body | {"stream": False}, is_complete, expected)
             if not control.finding:

@@ -1,6 +1,7 @@
 """The report: one self-contained page, with no scripts and no requests."""
 
 import json
+import re
 from collections.abc import Sequence
 from difflib import SequenceMatcher
 from typing import Any, NamedTuple
@@ -10,13 +11,14 @@ from markupsafe import Markup
 
 from toolmend.check.finding import PASS
 from toolmend.check.reports import wording
-from toolmend.check.reports.wording import Json
-from toolmend.check.strict_json import shared_start
+from toolmend.check.strict_json import Json, shared_start
 
 # The page stays small enough to read. trace.json has the rest.
 MOST_RUNS_SHOWN = 3
 FIRST_EVENTS, LAST_EVENTS = 150, 10
 MOST_LINES_COMPARED = 400
+
+_FLAG = re.compile(r"((?<!\S)--[a-z][a-z-]{0,30})")
 
 
 class Piece(NamedTuple):
@@ -36,7 +38,7 @@ def render_html(results: Json, trace: Json) -> str:
     environment.globals.update(
         wording=wording, differences=differences, runs_shown=runs_shown, event_rows=event_rows
     )
-    environment.filters["pretty"] = _pretty
+    environment.filters.update(pretty=_pretty, flags_whole=_flags_whole)
     requests = {probe["id"]: probe["requests"] for probe in trace["probes"]}
     return environment.get_template("report.html").render(results=results, requests=requests)
 
@@ -50,13 +52,20 @@ def _pretty(value: Any) -> str:
     return value if isinstance(value, str) else json.dumps(value, indent=2, ensure_ascii=False)
 
 
+def _flags_whole(text: str) -> Markup:
+    """The text, marked so that no line breaks at a hyphen inside a flag."""
+    pieces = _FLAG.split(wording.printable(text))
+    flag = Markup('<span class="flag">{}</span>')
+    return Markup().join(flag.format(p) if number % 2 else p for number, p in enumerate(pieces))
+
+
 def runs_shown(probe: Json) -> list[int]:
-    """The number of the first run with each outcome, failures first."""
+    """The number of the first run with each outcome, in order."""
     firsts: dict[str | None, int] = {}
     for number, attempt in enumerate(probe["attempts"], 1):
         firsts.setdefault(attempt["code"], number)
     ordered = sorted(firsts, key=lambda code: (code != probe["code"], code is None))
-    return [firsts[code] for code in ordered[:MOST_RUNS_SHOWN]]
+    return sorted(firsts[code] for code in ordered[:MOST_RUNS_SHOWN])
 
 
 def event_rows(events: Sequence[Json]) -> list[Json]:

@@ -5,7 +5,8 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from toolmend.check.finding import ERROR, FAIL, PASS
 from toolmend.check.reports import wording
-from toolmend.check.reports.wording import Json, printable
+from toolmend.check.reports.wording import printable
+from toolmend.check.strict_json import Json
 
 _ELEMENTS = {FAIL: "failure", ERROR: "error"}
 
@@ -17,6 +18,7 @@ def render_junit(results: Json) -> str:
     if proxied := [{"id": p["id"], **p["with_proxy"]} for p in probes if "with_proxy" in p]:
         _add_suite(root, "toolmend.check.with-proxy", proxied, results)
     _count(root)
+    del root.attrib["skipped"]  # Jenkins' schema allows it only on a suite
     indent(root)
     return '<?xml version="1.0" encoding="UTF-8"?>\n' + tostring(root, encoding="unicode") + "\n"
 
@@ -35,12 +37,12 @@ def _add_suite(root: Element, name: str, probes: Sequence[Json], results: Json) 
         status, reason = probe["status"], printable(probe["reason"])
         if status in _ELEMENTS:
             outcome = SubElement(case, _ELEMENTS[status], message=reason, type=probe["blame"])
-            repairable = "yes" if probe["repairable"] else "no"
+            repairable = wording.repairable(probe)
             facts = f"Blame: {probe['blame']}. Repairable by the proxy: {repairable}."
             outcome.text = "\n".join([reason, facts, probe["advice"]])
         elif status != PASS:
             SubElement(case, "skipped", message=f"{status}: {reason}")
-        notes = [f"Passed {wording.rate(probe)}", wording.figures([probe]), *probe["warnings"]]
+        notes = [f"Runs: {wording.rate(probe)}", wording.figures([probe]), *probe["warnings"]]
         SubElement(case, "system-out").text = "\n".join(filter(None, notes))
     _count(suite)
 

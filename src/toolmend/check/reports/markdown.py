@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from toolmend.check.reports import wording
-from toolmend.check.reports.wording import Json
+from toolmend.check.strict_json import Json
 
 _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "|": "&#124;", "`": "&#96;"}
 # Besides Markdown's own syntax: what GitHub would turn into a link or a formula.
@@ -28,7 +28,12 @@ def table(header: Sequence[str], rows: Iterable[Iterable[str]]) -> str:
 
 def render_markdown(results: Json) -> str:
     settings = results["settings"]
-    blocks = [f"### toolmend check: {wording.verdict(results).lower()}"]
+    blocks = [f"### toolmend check: {wording.headline(results)}"]
+    if why := wording.why(results):
+        blocks.append(escape(why))
+    if results["proxy_command"]:
+        command = wording.printable(results["proxy_command"])
+        blocks += [escape(wording.proxy_offer(results)), f"    {command}"]
     if results["synthetic"]:
         blocks.append(f"**{wording.SYNTHETIC}**")
     facts = {
@@ -36,7 +41,7 @@ def render_markdown(results: Json) -> str:
         "With the proxy": results["summary_with_proxy"]
         and wording.tally(results["summary_with_proxy"]),
         "Model": results["model"],
-        "Server": results["server"],
+        "Server": wording.endpoint(results),
         "Endpoint": results["base_url"],
         "Run": f"{results['started']}, toolmend {results['toolmend_version']}, "
         f"--force {settings['force']} --repeat {settings['repeat']}",
@@ -44,13 +49,13 @@ def render_markdown(results: Json) -> str:
         "Measured": wording.figures(results["probes"]),
     }
     blocks.append("\n".join(f"- {name}: {escape(text)}" for name, text in facts.items() if text))
+    lists = {
+        "What to do": [(wording.names(c, results), c.advice) for c in wording.causes(results)],
+        "Warnings": [(", ".join(ids), text) for text, ids in wording.warnings(results).items()],
+    }
+    for title, items in lists.items():
+        if items:
+            blocks += [f"**{title}**", "\n".join(f"- {ids}: {escape(text)}" for ids, text in items)]
     if rows := wording.outcome_table(results):
         blocks.append(table(list(rows[0]), (row.values() for row in rows)))
-    for title, field in (("What to do", "advice"), ("Warnings", "warnings")):
-        if groups := wording.grouped(results, field):
-            items = (f"- {', '.join(ids)}: {escape(text)}" for text, ids in groups.items())
-            blocks += [f"**{title}**", "\n".join(items)]
-    if results["proxy_command"]:
-        command = wording.printable(results["proxy_command"])
-        blocks += ["The proxy cures the repairable failures:", f"    {command}"]
     return "\n\n".join([*blocks, wording.REDACTION]) + "\n"

@@ -3,11 +3,14 @@
 import re
 import unicodedata
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from toolmend.check.finding import ERROR, FAILED, PASS
-
-Json = dict[str, Any]
+from toolmend.check.apis import DIALECTS
+from toolmend.check.finding import FAILED, INCONCLUSIVE, PASS
+from toolmend.check.probes.clients import CLIENTS
+from toolmend.check.strict_json import Json
+from toolmend.check.verdict import FAILS, UNKNOWN, WORKS, WORKS_WITH_PROXY
 
 SYNTHETIC = (
     "Synthetic run: the endpoint is toolmend's own fixture. It shows that the checker works, "
@@ -38,20 +41,74 @@ def tally(counts: dict[str, int]) -> str:
     return ", ".join([f"{counts[PASS]} of {total} probe{'s' * (total != 1)} passed", *others])
 
 
-def verdict(results: Json) -> str:
+def headline(results: Json) -> str:
+    """Such as "Works through the proxy for Codex"."""
     if results["interrupted"]:
         return "Interrupted"
-    return "Passed" if results["ok"] else "Failed"
+    status, client = results["verdict"]["status"], results["settings"]["client"]
+    words = {
+        WORKS: "Works",
+        WORKS_WITH_PROXY: "Works through the proxy",
+        FAILS: "Does not work",
+        UNKNOWN: "Could not tell whether it works",
+    }[status] + (f" for {CLIENTS[client].title}" if client else "")
+    last_run = results["summary_with_proxy"] if status == WORKS_WITH_PROXY else results["summary"]
+    if status in (WORKS, WORKS_WITH_PROXY) and last_run and last_run[INCONCLUSIVE]:
+        return f"{words}, as far as the probes could tell"
+    return words
+
+
+def why(results: Json) -> str:
+    """The sentence that follows the headline, or nothing."""
+    verdict = results["verdict"]
+    if results["interrupted"] or not verdict["reason"]:
+        return ""
+    opening = "Without it" if verdict["status"] == WORKS_WITH_PROXY else "Why"
+    return f"{opening}: {verdict['reason']}"
+
+
+def proxy_offer(results: Json) -> str:
+    """What may be said of `proxy_command`: no more than was shown."""
+    probes, tested = results["probes"], results["summary_with_proxy"] is not None
+    cured = ", ".join(probe["id"] for probe in probes if probe["repairable"])
+    if results["verdict"]["status"] == WORKS_WITH_PROXY:
+        shown = "" if tested else " Recorded replies show this; --with-proxy runs it live."
+        return f"Start it with this command, and point your client at it.{shown}"
+    if tested:
+        return f"The proxy cures only {cured}:"
+    if any(repairable(probe) == "maybe" for probe in probes):
+        return "The proxy may help. Run again with --with-proxy to try this command:"
+    return f"The proxy repairs the replies of {cured}:" if cured else "The proxy may help:"
+
+
+def repairable(probe: Json) -> str:
+    if probe["repairable"] is None:
+        return ""
+    untried = probe["proxy_options"] is not None and "with_proxy" not in probe
+    return "yes" if probe["repairable"] else "maybe" if untried else "no"
+
+
+def endpoint(results: Json) -> str:
+    """Such as "llama.cpp, Responses"."""
+    server = results["server"]
+    if (kind := results["server_kind"]) and kind.lower() not in server.lower():
+        server = f"{kind} {server}".strip()
+    return ", ".join(filter(None, [server, DIALECTS[results["settings"]["api"]].title]))
+
+
+def passed_runs(probe: Json) -> str:
+    decided = probe["passed"] + probe["failed"]
+    return f"passed {probe['passed']} of {decided or probe['runs']}"
 
 
 def rate(probe: Json) -> str:
-    """Such as "4 of 5 (95% CI 38%-96%)"."""
+    """Such as "passed 4 of 5 (95% CI 38%-96%)"."""
     if probe["interval"] is None:
-        return f"0 of {probe['runs']}"
+        return f"{probe['runs']} undecided"
     low, high = probe["interval"]
-    decided = probe["passed"] + probe["failed"]
-    undecided = f", {probe['runs'] - decided} undecided" if decided < probe["runs"] else ""
-    return f"{probe['passed']} of {decided} (95% CI {low:.0%}-{high:.0%}){undecided}"
+    undecided = probe["runs"] - probe["passed"] - probe["failed"]
+    rest = f", {undecided} undecided" if undecided else ""
+    return f"{passed_runs(probe)} (95% CI {low:.0%}-{high:.0%}){rest}"
 
 
 def duration(seconds: float) -> str:
@@ -74,42 +131,85 @@ def figures(probes: Sequence[Json]) -> str:
     return ", ".join(parts)
 
 
-def grouped(results: Json, field: str) -> dict[str, list[str]]:
-    """Each piece of `advice` or each of the `warnings`, once, with the probes that it is for."""
+@dataclass
+class SharedCause:
+    """Probes that fall short for one cause."""
+
+    ids: list[str]
+    advice: str
+    through_proxy: bool = False
+
+
+def causes(results: Json) -> list[SharedCause]:
+    """Failures first. Of the proxied run, only what the direct one does not show."""
+    groups: dict[str, SharedCause] = {}
+    direct = [(probe["id"], probe, False) for probe in results["probes"]]
+    proxied = [(p["id"], p["with_proxy"], True) for p in results["probes"] if _fails_anew(p)]
+    for name, outcome, through in sorted(
+        direct + proxied, key=lambda e: e[1]["status"] not in FAILED
+    ):
+        if advice := outcome["advice"]:
+            group = groups.setdefault(advice, SharedCause([], advice, through))
+            if name not in group.ids:
+                group.ids.append(name)
+    return list(groups.values())
+
+
+def names(cause: SharedCause, results: Json) -> str:
+    everyone = len(cause.ids) == len(results["probes"]) > 1
+    listed = "all probes" if everyone else ", ".join(cause.ids)
+    return f"{listed}, through the proxy" if cause.through_proxy else listed
+
+
+def _fails_anew(probe: Json) -> bool:
+    after = probe.get("with_proxy")
+    return bool(after and after["status"] in FAILED and after["code"] != probe["code"])
+
+
+def warnings(results: Json) -> dict[str, list[str]]:
+    """Each warning once, with the probes that gave it."""
     groups: dict[str, list[str]] = {}
     for probe in results["probes"]:
-        value = probe[field]
-        for text in value if isinstance(value, list) else filter(None, [value]):
+        for text in probe["warnings"]:
             groups.setdefault(text, []).append(probe["id"])
     return groups
+
+
+def reasons(results: Json) -> dict[str, str]:
+    """Each probe's reason by its id. A cause that several share is spelt out only for the first."""
+    shown: dict[str, str] = {}
+    first_with: dict[object, str] = {}
+    for probe in results["probes"]:
+        # These reasons differ only in the fresh values and counts that they quote.
+        alike = probe["code"] in ("leak", "swallowed") and not probe["passed"]
+        cause = (probe["code"], probe["family"]) if alike else probe["reason"]
+        earlier = first_with.setdefault(cause, probe["id"])
+        reason = probe["reason"] if earlier == probe["id"] else f"as for {earlier}"
+        parts = [reason] if probe["code"] else []
+        if _fails_anew(probe):
+            parts.append(f"with the proxy: {probe['with_proxy']['reason']}")
+        shown[probe["id"]] = "; ".join(parts)
+    return shown
 
 
 def outcome_table(results: Json) -> list[dict[str, str]]:
     """One row for each probe, keyed by heading, without the columns that would be empty."""
     rows = []
-    first_with: dict[str, str] = {}
+    repeated, reason_of = results["settings"]["repeat"] > 1, reasons(results)
     for probe in results["probes"]:
-        repeated = results["settings"]["repeat"] > 1
         after = probe.get("with_proxy")
-        reason = probe["reason"] if probe["code"] else ""
-        earlier = first_with.setdefault(reason, probe["id"])
-        # A server that is down or locked is explained once. Other reasons stay with their probe.
-        if probe["status"] == ERROR and earlier != probe["id"]:
-            reason = f"as for {earlier}"
-        if after and after["status"] in FAILED and after["code"] != probe["code"]:
-            reason += f"{'; ' if reason else ''}with the proxy: {after['reason']}"
         proxied = after["status"] if after else ""
         if after and repeated:
-            proxied += f" {after['passed']}/{after['runs']}"
+            proxied += f" ({passed_runs(after)})"
         rows.append(
             {
                 "Probe": probe["id"],
                 "Result": probe["status"],
-                "Passed": rate(probe) if repeated else "",
+                "Runs": rate(probe) if repeated else "",
                 "With proxy": proxied,
                 "Blame": probe["blame"] or "",
-                "Repairable": {True: "yes", False: "no", None: ""}[probe["repairable"]],
-                "Reason": reason,
+                "Repairable": repairable(probe),
+                "Reason": reason_of[probe["id"]],
             }
         )
     used = {heading for row in rows for heading, cell in row.items() if cell}

@@ -1,0 +1,111 @@
+"""The two probes of `--client`. Their requests ask for one token, so any model will do."""
+
+from toolmend.check.finding import FAIL, Finding, inconclusive, server_fault
+from toolmend.check.judge import Judge
+from toolmend.check.probes.clients import FUNCTION_TOOLS, LEAD, TOOL_PLACES, ClientProfile
+from toolmend.check.probes.counting import (
+    CONTROL,
+    PromptMeter,
+    is_refusal,
+    one_token_request,
+    places_in,
+)
+from toolmend.check.server_settings import CONTEXT, spell_settings
+from toolmend.check.strict_json import Json
+from toolmend.check.survey import ServerKind
+from toolmend.check.trial import Evidence, Trial
+
+# These refuse a request whose output limit does not fit the context beside its prompt.
+_RESERVE_THE_OUTPUT = (ServerKind.VLLM, ServerKind.SGLANG)
+
+
+def agent_requests(client: ClientProfile, trial: Trial) -> None:
+    turns = {
+        "first turn": client.first_turn(),
+        "turn with parallel results": client.parallel_results(),
+        "interrupted turn": client.interrupted_turn(),
+    }
+    for label, request in turns.items():
+        body = one_token_request(request)
+        evidence = trial.observe(label, body, _is_accepted, "HTTP 200, and the start of a reply.")
+        finding = evidence.finding
+        if finding and finding.code == "parser-error":
+            # The model was asked. One token is just too little for some parsers.
+            evidence.finding = None
+        elif finding and is_refusal(finding):
+            raise _refused(finding, f"{client.title}'s {label}")
+        elif finding:
+            raise finding
+
+
+def _is_accepted(judge: Judge) -> None:
+    judge.usable()
+    if not judge.reply.token_times:
+        judge.finished()
+
+
+def _refused(finding: Finding, what: str) -> Finding:
+    finding.status, finding.label = FAIL, ""
+    finding.reason = f"the server refuses {what}: {finding.reason}"
+    return finding
+
+
+def prompt_intact(client: ClientProfile, trial: Trial) -> None:
+    losses: dict[str, Evidence | None] = {}
+
+    def measure(label: str, request: Json) -> None:
+        meter = PromptMeter(trial, label, request)
+        if not losses:
+            meter.require_control()
+        for name in places_in(request):
+            if name != CONTROL and name not in losses:
+                losses[name] = meter.loss(name)
+
+    try:
+        # Some templates lose the instructions only when a result is the last message.
+        measure("turn with parallel results", client.parallel_results())
+        measure("interrupted turn", client.interrupted_turn())
+    except Finding as finding:
+        reason = f"nothing can be counted in a request that the server refuses: {finding.reason}"
+        trial.findings.append(
+            inconclusive("not-counted", reason) if is_refusal(finding) else finding
+        )
+    if client.occasional_tools and losses:
+        try:
+            tools = [*client.tools, *client.occasional_tools]
+            measure("every kind of tool", client.first_turn() | {"tools": tools})
+        except Finding as finding:
+            what = f"{client.title}'s custom tools"
+            trial.findings.append(_refused(finding, what) if is_refusal(finding) else finding)
+    _warn_of_a_small_context(client, trial)
+    if losses.pop(LEAD, None):
+        trial.warnings.append(f"{LEAD} does not reach the model in later turns")
+    if lost := {name: evidence for name, evidence in losses.items() if evidence}:
+        trial.findings.insert(0, _loss(lost))
+
+
+def _loss(lost: dict[str, Evidence]) -> Finding:
+    if FUNCTION_TOOLS in lost:
+        code = "tools-dropped"
+    else:
+        code = "tool-kinds-dropped" if set(lost) <= set(TOOL_PLACES) else "prompt-dropped"
+    finding = server_fault(code, f"the model never sees {', '.join(lost)}")
+    finding.details["lost"] = list(lost)
+    for name, evidence in lost.items():
+        evidence.finding = server_fault(code, f"words added to {name} add no tokens to the prompt")
+    return finding
+
+
+def _warn_of_a_small_context(client: ClientProfile, trial: Trial) -> None:
+    survey = trial.setup.survey
+    size = survey.context_tokens()
+    if size is None:
+        return
+    server, needed = survey.identify(), client.least_context
+    if server in _RESERVE_THE_OUTPUT:
+        needed += client.output_limit
+    if size < needed:
+        trial.warnings.append(
+            f"the server's context of {size:,} tokens is too small for {client.title}, which "
+            f"needs about {needed:,}. {spell_settings(CONTEXT, server).removesuffix('.')}"
+        )
