@@ -120,9 +120,10 @@ class Agent:
 
 
 AGENTS = {
-    "claude": Agent("Claude Code", "@anthropic-ai/claude-code", 32_000, _claude),
-    "codex": Agent("Codex", "@openai/codex", 24_000, _codex),
-    "opencode": Agent("opencode", "opencode-ai", 24_000, _opencode),
+    # Told of 32,768 tokens, it compacts after its first call.
+    "claude": Agent("Claude Code", "@anthropic-ai/claude-code", 48_000, _claude),
+    "codex": Agent("Codex", "@openai/codex", 16_000, _codex),
+    "opencode": Agent("opencode", "opencode-ai", 16_000, _opencode),
 }
 
 
