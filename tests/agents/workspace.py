@@ -11,7 +11,7 @@ from pathlib import Path
 
 from tests.support.process import TOOLMEND
 from tests.support.upstream import Upstream
-from toolmend.cli.run_agents import Destination, pointed_at
+from toolmend.cli.run_agents import ModelAccess, pointed_at
 
 INSTALLED = Path(__file__).parents[2] / ".agents"
 PROGRAMS = INSTALLED / "npm/node_modules/.bin"
@@ -50,7 +50,7 @@ stream_max_retries = 0
 
 
 @dataclass
-class Outcome:
+class AgentRun:
     code: int
     stdout: str
     stderr: str
@@ -109,7 +109,7 @@ class Workspace:
 
     def directly(self, agent, url, model, context):
         """The same settings, but with the server's address in place of the proxy's."""
-        to = Destination(url, "none", model, context)
+        to = ModelAccess(url, "none", model, context)
         return self._run(*pointed_at(to, self._command(agent), self.environment))
 
     def _command(self, agent):
@@ -135,6 +135,6 @@ class Workspace:
                 os.killpg(process.pid, signal.SIGKILL)
         stdout, stderr = process.communicate()
         log = "".join(path.read_text() for path in self.temp.glob("toolmend-run-*.log"))
-        outcome = Outcome(process.returncode, stdout, stderr, log)
+        outcome = AgentRun(process.returncode, stdout, stderr, log)
         assert outcome.code != -signal.SIGKILL, f"it did not finish: {outcome}"
         return outcome

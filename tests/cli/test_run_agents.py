@@ -8,10 +8,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from toolmend.cli.errors import BadUsage
-from toolmend.cli.run_agents import AGENTS, Destination, pointed_at
+from toolmend.cli.run_agents import AGENTS, ModelAccess, pointed_at
 
 URL = "http://127.0.0.1:9"
-TO = Destination(URL, "placeholder", "m", 40_000)
+TO = ModelAccess(URL, "placeholder", "m", 40_000)
 REAL_KEYS = dict.fromkeys(
     [
         "OPENAI_API_KEY",
@@ -45,7 +45,7 @@ def test_claude_uses_no_other_model_or_provider():
 
 @given(st.text(min_size=1).filter(str.isprintable), st.sampled_from([None, 40_000]))
 def test_any_name_of_a_model_arrives_whole(model, context):
-    to = Destination(URL, "placeholder", model, context)
+    to = ModelAccess(URL, "placeholder", model, context)
     command, _ = pointed_at(to, ["codex"], {})
     codex = tomllib.loads("\n".join(command[2::2]))
     assert (codex["model"], codex.get("model_context_window")) == (model, context)

@@ -12,7 +12,6 @@ from typing import Any
 
 import click
 
-from toolmend.check.reports.wording import printable
 from toolmend.cli.errors import BadUsage
 from toolmend.cli.proxy_options import (
     option_warnings,
@@ -22,8 +21,9 @@ from toolmend.cli.proxy_options import (
     upstream_option,
 )
 from toolmend.cli.repair_options import option
-from toolmend.cli.run_agents import AGENTS, Agent, Destination, agent_for, pointed_at
+from toolmend.cli.run_agents import AGENTS, Agent, ModelAccess, agent_for, pointed_at
 from toolmend.cli.run_summary import Summary
+from toolmend.printable import printable
 from toolmend.proxy.settings import Settings, StartError
 
 _HOST = "127.0.0.1"
@@ -78,14 +78,14 @@ def command(
                 port = stack.enter_context(background.running(settings))
         except StartError as error:
             raise BadUsage(str(error)) from error
-        destination = _destination(settings, port, agent_for(path), model, context)
-        arguments, environment = pointed_at(destination, program, os.environ)
+        access = _model_access(settings, port, agent_for(path), model, context)
+        arguments, environment = pointed_at(access, program, os.environ)
         for warning in option_warnings(upstreams, settings):
             _tell(f"warning: {warning}")
         log_path = _start_log(log_format, summary)
-        logs.log("listening", address=destination.url, upstream=settings.upstream)
+        logs.log("listening", address=access.url, upstream=settings.upstream)
         if sys.stderr.isatty():
-            _tell(f"status at {destination.url}/_toolmend/")
+            _tell(f"status at {access.url}/_toolmend/")
         try:
             with run_process.signals_blocked():
                 code = run_process.run(path, arguments, environment)
@@ -112,9 +112,9 @@ def _locate(program: Sequence[str]) -> str:
     raise BadUsage(f"{name} is not on PATH; the agents known by name are {', '.join(AGENTS)}")
 
 
-def _destination(
+def _model_access(
     settings: Settings, port: int, agent: Agent | None, model: str | None, context: int | None
-) -> Destination:
+) -> ModelAccess:
     from toolmend.cli.run_server import ModelServer
 
     key = settings.client_key or _PLACEHOLDER_KEY
@@ -131,7 +131,7 @@ def _destination(
         _tell(f"warning: the server does not list {model}; {server.choices()}")
     if warning := _context_warning(agent, context):
         _tell(f"warning: {warning}")
-    return Destination(f"http://{_HOST}:{port}", key, model, context)
+    return ModelAccess(f"http://{_HOST}:{port}", key, model, context)
 
 
 def _context_warning(agent: Agent | None, context: int | None) -> str | None:

@@ -43,7 +43,7 @@ _OTHER_CREDENTIALS = (
 
 
 @dataclass(frozen=True)
-class Destination:
+class ModelAccess:
     """What an agent has to be told."""
 
     url: str  # without /v1
@@ -57,7 +57,7 @@ class Destination:
         return self.context and max(1, min(_LONGEST_REPLY, self.context // 4))
 
 
-def _claude(to: Destination, arguments: Sequence[str], environment: Environment) -> list[str]:
+def _claude(to: ModelAccess, arguments: Sequence[str], environment: Environment) -> list[str]:
     # With ANTHROPIC_API_KEY, it would ask the user whether to trust that key.
     for name in ("ANTHROPIC_API_KEY", *_CLAUDE_OTHER_ROUTES):
         environment.pop(name, None)
@@ -72,7 +72,7 @@ def _claude(to: Destination, arguments: Sequence[str], environment: Environment)
     return list(arguments)
 
 
-def _codex(to: Destination, arguments: Sequence[str], environment: Environment) -> list[str]:
+def _codex(to: ModelAccess, arguments: Sequence[str], environment: Environment) -> list[str]:
     provider = f"model_providers.{PROVIDER}"
     settings = {
         "model": to.model,
@@ -91,7 +91,7 @@ def _codex(to: Destination, arguments: Sequence[str], environment: Environment) 
     return [*flags, *arguments]
 
 
-def _opencode(to: Destination, arguments: Sequence[str], environment: Environment) -> list[str]:
+def _opencode(to: ModelAccess, arguments: Sequence[str], environment: Environment) -> list[str]:
     variable = "OPENCODE_CONFIG_CONTENT"
     try:
         config: dict[str, Any] = {**json.loads(environment.get(variable) or "{}")}
@@ -116,7 +116,7 @@ class Agent:
     package: str  # on npm
     least_context: int  # tokens: its own instructions and tools, and room to work
     # Adds to the environment, and gives the arguments.
-    point: Callable[[Destination, Sequence[str], Environment], list[str]]
+    point: Callable[[ModelAccess, Sequence[str], Environment], list[str]]
 
 
 AGENTS = {
@@ -132,7 +132,7 @@ def agent_for(program: str) -> Agent | None:
 
 
 def pointed_at(
-    to: Destination, command: Sequence[str], inherited: Mapping[str, str]
+    to: ModelAccess, command: Sequence[str], inherited: Mapping[str, str]
 ) -> tuple[list[str], Environment]:
     """The command and the environment with which it talks to `to`."""
     environment = {k: v for k, v in inherited.items() if k not in _OTHER_CREDENTIALS}
