@@ -111,3 +111,38 @@ def test_text_that_is_json_is_still_text(replay):
 def test_bad_usage(replay, arguments, cause):
     result = replay(*arguments, leak=LEAK, none="[]", latin=b"\n\xe9", empty="\n")
     assert result.exit_code == 2 and cause in result.stderr
+
+
+@pytest.mark.parametrize(
+    ("pasted", "cause"),
+    [
+        ("\n".join(line.ljust(80) for line in LEAK.split("\n")), "padded"),
+        ("\r\n".join(line.ljust(16) for line in LEAK.split("\n")), "padded"),
+        (LEAK.replace("\n", "\r"), "carriage returns"),
+    ],
+)
+def test_a_leak_that_a_terminal_changed_gives_the_clean_result(replay, pasted, cause):
+    result = replay("--tools", "tools", stdin=pasted, tools=json.dumps(TOOLS))
+    assert result.stdout.endswith(SHOWN)
+    assert cause in result.stderr
+
+
+@pytest.mark.parametrize(("damage", "cause"), [(">  \n", "padded"), (">\r", "carriage returns")])
+def test_damage_that_cannot_be_undone_is_named(replay, damage, cause):
+    pasted = LEAK.replace("port>\n", f"port{damage}")
+    result = replay("--tools", "tools", stdin=pasted, tools=json.dumps(TOOLS))
+    assert "left alone: malformed" in result.stdout
+    assert cause in result.stderr
+
+
+def test_characters_that_the_output_lacks_are_escaped():
+    case = GOOD.replace("Oban", "\\u6e2f\\u00e9")
+    result = CliRunner(charset="cp1252").invoke(main, ["replay"], input=case)
+    assert result.exit_code == 0
+    assert '{"port":"\\u6e2fé"}' in result.stdout
+
+
+def test_a_near_miss_names_the_option_that_repairs_it(replay):
+    settings = {"stdin": f"{LEAK}\nDone.", "tools": json.dumps(TOOLS)}
+    assert "see --repair-anywhere" in replay("--tools", "tools", **settings).stdout
+    assert replay("--tools", "tools", "--repair-anywhere", **settings).stdout.endswith(SHOWN)

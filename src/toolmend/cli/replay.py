@@ -1,5 +1,6 @@
 """`toolmend replay`."""
 
+import re
 import sys
 from collections import Counter
 from pathlib import Path
@@ -14,6 +15,8 @@ if TYPE_CHECKING:
     from toolmend.cases import Outcome
 
 STDIN = "-"
+_BARE_CR = re.compile(r"\r(?!\n)")
+_PADDED_TAG = re.compile(r">[ \t]+\r?$", re.MULTILINE)
 
 
 @click.command("replay", short_help="Run cases, captures or a pasted leak through the engine.")
@@ -100,7 +103,29 @@ def _read_cases(
         return [{"tools": tools} | case for case in found], complaints
     if tools is None and needs_tools:
         return [], [f"{complaints[0] if complaints else 'no cases'}; plain text needs --tools FILE"]
-    return [{"id": _label(name), "tools": tools, "upstream": {"content": text}}], []
+    return [{"id": _label(name), "tools": tools, "upstream": {"content": _pasted(name, text)}}], []
+
+
+def _pasted(name: str, text: str) -> str:
+    """Undo what a terminal does to a leak where that is certain, and warn of it in any case."""
+
+    def warn(cause: str) -> None:
+        click.echo(_printable(f"Warning: {_label(name)}: {cause}"), err=True)
+
+    if "\n" not in text.rstrip() and "\r" in text.rstrip():
+        warn("its lines end in bare carriage returns, which were read as line feeds")
+        text = _BARE_CR.sub("\n", text)
+    elif _BARE_CR.search(text.rstrip()):
+        warn("it holds bare carriage returns, which were kept, in values too")
+    lines = text.rstrip("\r\n").replace("\r\n", "\n").split("\n")
+    width = max(map(len, lines))
+    unpadded = [line for line in lines[:-1] if not line.endswith((" ", "\t"))]
+    if len(unpadded) < len(lines) - 1 and all(len(line) == width for line in unpadded):
+        warn("its lines are padded with trailing spaces, which were removed, a value's own too")
+        return "\n".join(line.rstrip(" \t") for line in lines)
+    if _PADDED_TAG.search(text.rstrip()):
+        warn("some lines are padded with trailing spaces, which were kept, in values too")
+    return text
 
 
 def _show(case: dict[str, Any], outcome: "Outcome | None") -> list[str]:
@@ -131,5 +156,7 @@ def _show(case: dict[str, Any], outcome: "Outcome | None") -> list[str]:
 
 
 def _printable(text: str) -> str:
-    """A model's control characters must not reach the terminal."""
-    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    """A model's control characters must not reach the terminal, nor those that it cannot show."""
+    shown = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
+    encoding = sys.stdout.encoding or "utf-8"
+    return shown.encode(encoding, "backslashreplace").decode(encoding)
