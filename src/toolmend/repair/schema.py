@@ -1,26 +1,26 @@
 """What a tool's JSON Schema says about types. Nothing is fetched, and nonsense is ignored."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, KeysView
 from functools import cached_property
 from typing import Any
 from urllib.parse import unquote
 
 TYPES = frozenset({"string", "integer", "number", "boolean", "null", "array", "object"})
 _TYPE_OF = {str: "string", bool: "boolean", int: "integer", list: "array", dict: "object"}
-# Schemas that were written by hand, or made from a Python signature, use these too.
-_PYTHON_TYPES = {
-    "str": "string",
-    "int": "integer",
-    "float": "number",
-    "double": "number",
-    "bool": "boolean",
-    "none": "null",
-    "nonetype": "null",
-    "list": "array",
-    "tuple": "array",
-    "set": "array",
-    "dict": "object",
+# Schemas that were written by hand, or made from a Python signature, use these names too.
+_OTHER_NAMES = {
+    name: json_name
+    for json_name, names in {
+        "string": "str text",
+        "integer": "int uint long bigint",
+        "number": "float double decimal",
+        "boolean": "bool",
+        "null": "none nonetype",
+        "array": "list tuple set sequence",
+        "object": "dict mapping",
+    }.items()
+    for name in names.split()
 }
 _LONGEST_CHAIN = 40  # of `$ref` and combinators that lead to one value
 _LONGEST_TYPE_NAME = 200
@@ -28,6 +28,21 @@ _LONGEST_TYPE_NAME = 200
 
 def type_of(value: object) -> str:
     return "null" if value is None else _TYPE_OF.get(type(value), "number")
+
+
+def referenced(root: object, node: dict[str, Any]) -> object:
+    """What the node's local `$ref` points to, or None."""
+    pointer = node.get("$ref")
+    if not isinstance(pointer, str) or not (pointer == "#" or pointer.startswith("#/")):
+        return None
+    target: Any = root
+    for step in unquote(pointer).split("/")[1:]:
+        key = step.replace("~1", "/").replace("~0", "~")
+        try:
+            target = target[int(key) if isinstance(target, list) else key]
+        except (LookupError, TypeError, ValueError):
+            return None
+    return target
 
 
 def _listed(node: dict[str, Any], keyword: str) -> list[Any]:
@@ -60,6 +75,10 @@ class Schema:
     def required(self) -> frozenset[str]:
         keys = (key for node in self._reachable("allOf") for key in _listed(node, "required"))
         return frozenset(key for key in keys if isinstance(key, str))
+
+    @property
+    def keys(self) -> KeysView[str]:
+        return self._properties.keys()
 
     def declares(self, key: str) -> bool:
         return key in self._properties
@@ -111,22 +130,9 @@ class Schema:
             if isinstance(node, dict) and id(node) not in seen:
                 seen.add(id(node))
                 yield node
-                waiting.append(self._referenced(node))
+                waiting.append(referenced(self.root, node))
                 for keyword in keywords:
                     waiting += _listed(node, keyword)
-
-    def _referenced(self, node: dict[str, Any]) -> object:
-        pointer = node.get("$ref")
-        if not isinstance(pointer, str) or not (pointer == "#" or pointer.startswith("#/")):
-            return None
-        target: Any = self.root
-        for step in unquote(pointer).split("/")[1:]:
-            key = step.replace("~1", "/").replace("~0", "~")
-            try:
-                target = target[int(key) if isinstance(target, list) else key]
-            except (LookupError, TypeError, ValueError):
-                return None
-        return target
 
     def _allowed(
         self, node: object, known: dict[int, frozenset[str]], depth: int
@@ -136,7 +142,7 @@ class Schema:
         if id(node) not in known:
             known[id(node)] = TYPES  # what a cycle of references sees
             types = _own_types(node)
-            for part in (self._referenced(node), *_listed(node, "allOf")):
+            for part in (referenced(self.root, node), *_listed(node, "allOf")):
                 types &= self._allowed(part, known, depth + 1)
             for keyword in ("anyOf", "oneOf"):
                 if options := [self._allowed(n, known, depth + 1) for n in _listed(node, keyword)]:
@@ -150,8 +156,8 @@ def _named_types(spelling: str) -> list[str]:
     spelling = spelling.lower().removesuffix(", optional")
     if spelling.startswith("optional[") and spelling.endswith("]"):
         spelling = f"{spelling[len('optional[') : -1]}|null"
-    outer = re.sub(r"\[.*\]", "", spelling[:_LONGEST_TYPE_NAME])
-    return [_PYTHON_TYPES.get(name, name) for name in map(str.strip, outer.split("|"))]
+    outer = re.sub(r"[\[(<].*[\])>]|[\d ]", "", spelling[:_LONGEST_TYPE_NAME])
+    return [_OTHER_NAMES.get(name, name) for name in outer.split("|")]
 
 
 def _own_types(node: dict[str, Any]) -> frozenset[str]:
