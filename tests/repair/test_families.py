@@ -67,7 +67,7 @@ def replies(draw, family):
 
 def test_every_row_has_a_renderer():
     assert sorted(RENDER) == sorted(family.name for family in FAMILIES)
-    assert len(RENDER) == 49
+    assert len(RENDER) == 50
 
 
 @every_family

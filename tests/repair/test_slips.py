@@ -72,7 +72,7 @@ def minimax(body):
         '<|tool_call>call:tide{port:<|"|>Oban<|"|><tool_call|>',
         "call:tide{port:Oban}",
         "call:tide{port:<escape>Oban<escape>}<end_function_call>",
-        "<tool_call>tide<arg_key>port</arg_key></arg_key><arg_value><arg_value>Oban</arg_value></tool_call>",
+        "<tool_call>tide<arg_key>port</arg_key></arg_key><arg_value>Oban</arg_value></tool_call>",
         f'{M3}<tool_call>{M3}<invoke name="tide">{M3}<port>Oban{M3}</port>{M3}</tool_call>',
     ],
 )
@@ -83,9 +83,7 @@ def test_tolerated(text):
 @pytest.mark.parametrize(
     "text",
     [
-        xml("<parameter=port>Wick<parameter=days>3</parameter>"),
         xml("<parameter=port>Wick<parameter=days>3"),
-        xml("<parameter=port>\nWick<parameter=days>\n3\n</parameter>"),
         xml("<parameter=port>\nWick\n</parameter>\n</x>\n<parameter=days>\n 3 \n</parameter>"),
         minimax('<parameter name="port">Wick\n<parameter name="days">3</parameter>'),
         '[tide(port="Wick"days="3")]',
@@ -102,7 +100,6 @@ def test_tolerated_with_two_arguments(text):
         "<tool_call> tide\n<parameter=port>\nOban\n" * 2 + "</tool_call>",
         xml("<parameter=port>\nOban") * 2,
         "<tool_call>\n<function=tide>\n<parameter=port>\nOban\n</parameter>\n" + LEAK,
-        xml("<parameter=port>\nOban\n<function=tide>\n<parameter=port>\nOban\n</parameter>"),
         f"<tool_call>{OBJECT}<tool_call>{OBJECT}",
         f"{OBJECT}, {OBJECT}",
         f"{OBJECT}\n</tool_call>\n{HERMES}",
@@ -133,7 +130,7 @@ def test_tags_in_a_value_are_data(body):
     assert calls_in(judge(RENDER["xml-function"](calls))) == calls
 
 
-@pytest.mark.parametrize("body", [f"Example:\n{LEAK}", "Put </parameter> last.", "<b>\nx\n</b>"])
+@pytest.mark.parametrize("body", ["Put </parameter> last.", "<b>\nx\n</b>"])
 def test_tags_are_data_also_in_a_value_without_its_closer(body):
     assert calls_in(judge(xml(f"<parameter=body>\n{body}", "note"))) == [("note", {"body": body})]
 

@@ -161,6 +161,7 @@ RENDER = {
     ),
     "hermes": blocks("<tool_call>\n{o}\n</tool_call>", joint="\n"),
     "longcat": blocks("<longcat_tool_call>\n{o}\n</longcat_tool_call>", joint="\n"),
+    "lm-studio": blocks("[TOOL_REQUEST]{o}[END_TOOL_REQUEST]", joint="\n"),
     "tool-calls-tag": array("<tool_calls>", "</tool_calls>"),
     "nemotron-v2": array("<TOOLCALL>", "</TOOLCALL>"),
     "mistral-array": array("[TOOL_CALLS]"),

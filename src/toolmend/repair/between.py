@@ -16,6 +16,7 @@ _THINK_CLOSER = pattern(f"({','.join(THINK_CLOSERS)})")
 _SURPLUS_CLOSER = pattern("(</{tag}>,[/{word}],[END_{word}])")
 # Only the last bracket is lost, and the line ends there.
 _CLOSER_WITHOUT_BRACKET = pattern("</{word}{blanks}(\n,{end})")
+_LAST_SEMICOLON = pattern("; {end}")
 _SEPARATORS = (";", ",")
 _MOST_SURPLUS_CLOSERS = 64
 
@@ -26,6 +27,7 @@ class Sequel(Enum):
     NOTHING = auto()
     PROSE = auto()
     NEXT_TURN = auto()  # prose, but after a stop token
+    NEXT_MESSAGE = auto()  # in the same turn, so it may be a call with a broken header
 
 
 def match_start(cursor: Cursor, entries: list[Entry], *, chained: bool) -> Reading[Start | None]:
@@ -61,8 +63,8 @@ def read_gap(run: Run) -> Reading[Start | Sequel]:
     after_thinking: int | None = None
     while char := (yield from cursor.skip_space()):
         offset = cursor.offset
-        if (yield from cursor.peek(STOP_TOKEN)):
-            sequel = Sequel.NEXT_TURN
+        if token := (yield from cursor.peek(STOP_TOKEN)):
+            sequel = Sequel.NEXT_MESSAGE if token[0] == run.shape.joint else Sequel.NEXT_TURN
         if run.value_end and (yield from cursor.peek(run.value_end)):
             run.refuse(Rule.MALFORMED)  # what seemed to end the last value may have been data
         if (yield from cursor.take(_THINK_CLOSER)):
@@ -94,8 +96,10 @@ def _take_closer(run: Run) -> Reading[bool]:
     closer = yield from cursor.take(_SURPLUS_CLOSER)
     if closer is None:
         closer = yield from cursor.peek(_CLOSER_WITHOUT_BRACKET)
-        if closer is None or run.progress is Progress.UNENDED or not CLOSES_CALL.search(closer[0]):
+        if closer is None or not CLOSES_CALL.search(closer[0]):
             return False
+        if run.progress is Progress.UNENDED and not closer[0].endswith("\n"):
+            return False  # the reply may have been cut off in it
         cursor.pos = closer.end()
     if len(run.surplus_closers) < _MOST_SURPLUS_CLOSERS:
         run.surplus_closers.add(closer[0])
@@ -106,8 +110,10 @@ def _take_closer(run: Run) -> Reading[bool]:
 
 
 def _take_token(run: Run) -> Reading[bool]:
-    if not (yield from run.cursor.take(TOKEN_CLOSER)):
-        return bool((yield from run.cursor.take(STOP_TOKEN)))
+    cursor = run.cursor
+    if not (yield from cursor.take(TOKEN_CLOSER)):
+        token = (yield from cursor.take(STOP_TOKEN)) or (yield from cursor.take(_LAST_SEMICOLON))
+        return token is not None
     if run.progress is not Progress.UNENDED:
         run.saw_closer(of_wrapper=True, outermost=run.wrapper is Wrapper.UNMARKED)
     return True

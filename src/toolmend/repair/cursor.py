@@ -9,7 +9,7 @@ import re
 from collections.abc import Generator
 from typing import TypeVar
 
-from toolmend.repair.errors import LimitReached
+from toolmend.repair.errors import Incomplete, LimitReached
 from toolmend.repair.pattern import Pattern
 
 T = TypeVar("T")
@@ -77,8 +77,9 @@ class Cursor:
             self.base = offset - LOOKBEHIND
         self.pos = offset - self.base
 
-    def recent_text(self) -> str:
-        return self.slice(self.offset - _LINE_CONTEXT)
+    def is_at(self, chars: str) -> bool:
+        """Whether the character at the position has come, and is one of these."""
+        return self.text.startswith(tuple(chars), self.pos)
 
     def line_so_far(self) -> str:
         """The end of the current line, up to the position."""
@@ -115,6 +116,14 @@ class Cursor:
         if match := (yield from self.peek(pattern)):
             self.pos = match.end()
         return match
+
+    def read_until(self, pattern: Pattern) -> Reading[tuple[str, Match]]:
+        """`find`, with the text that was passed. Raises Incomplete if there is no match."""
+        start = self.offset
+        found = yield from self.find(pattern)
+        if found is None:
+            raise Incomplete
+        return self.slice(start), found
 
     def find(self, pattern: Pattern) -> Reading[Match | None]:
         """Move to the start of the next match, or to the end if there is none."""

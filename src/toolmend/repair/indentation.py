@@ -22,13 +22,17 @@ def has_indented_value(drafts: list[Draft], text: str, indentation: str) -> bool
     lines = text.split("\n")[1:] if indentation else []
     if not lines or not all(line.startswith(indentation) for line in lines if line.strip()):
         return False
-    # A line break that was written as an escape is followed by nothing of the block's.
-    starts = {line[: len(indentation) + 1] for line in lines} | {indentation}
-    return any(
-        line[: len(indentation) + 1] in starts
-        for value in _strings([draft.arguments for draft in drafts])
-        for line in value.split("\n")[1:]
-    )
+    # After a line break that was written as an escape, the block's own lines do not go on.
+    starts = set(map(_start, lines))
+    for value in _strings([draft.arguments for draft in drafts]):
+        later = [line for line in value.split("\n")[1:] if line]
+        if later and all(line == indentation or _start(line) in starts for line in later):
+            return True
+    return False
+
+
+def _start(line: str) -> str:
+    return line[: len(line) - len(line.lstrip()) + 1]
 
 
 def dedented(lines: str, indentation: str) -> str:

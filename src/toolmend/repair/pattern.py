@@ -19,6 +19,7 @@ _PLACEHOLDERS: dict[str, tuple[str | None, tuple[str, ...]]] = {
     "plain_name": ("name", (r"\w", r"[\w.-]{0,127}+")),
     "identifier": (None, (r"[^\W\d]", r"[\w.-]{0,127}+")),
     "key": ("key", (r'[^<>"\n]{1,256}+',)),
+    "plain_key": ("key", (r"[\w.-]{1,128}+",)),
     "type": ("type", (r'[^<>"\n]{1,64}+',)),
     "number": ("number", (r"[0-9]{1,9}+",)),
     "word": (None, (r"[\w.:-]{1,64}+",)),
@@ -27,6 +28,7 @@ _PLACEHOLDERS: dict[str, tuple[str | None, tuple[str, ...]]] = {
     "blanks": (None, (r"[ \t\r]{0,16}+",)),
     "quote": (None, (r"[\"']",)),
     "q": (None, (r"[\"']{0,1}+",)),
+    "line_end": (None, (r"(?=[\r\n])",)),
     "end": (None, (r"\Z",)),
     "bar": (None, (r"[｜|]{1,2}+",)),
 }
@@ -76,7 +78,7 @@ class Pattern:
             else:
                 group, atoms = _atoms(token)
                 if open_ended and not leading:
-                    atoms = tuple(atom if "{0," in atom else rf"(?:{atom}|\Z)" for atom in atoms)
+                    atoms = tuple(map(_or_end, atoms))
                 source = "".join(atoms)
                 parts.append(f"(?P<{group}>{source})" if group and self._capture else source)
                 leading = False
@@ -89,10 +91,20 @@ def pattern(notation: str) -> Pattern:
     return Pattern(notation)
 
 
+@cache
+def uncaptured(notation: str) -> Pattern:
+    """`pattern`, for a notation that has a placeholder more than once."""
+    return Pattern(notation, capture=False)
+
+
 def literal_prefixes(notation: str) -> set[str]:
     """The fixed texts that a match can begin with. An empty one means that it has none."""
     tokens = [token for token in _TOKEN.findall(notation) if not token.startswith("{@")]
     return {prefix for prefix, _ in _expand(tokens[::-1])}
+
+
+def _or_end(atom: str) -> str:
+    return atom if re.fullmatch(atom, "") else rf"(?:{atom}|\Z)"
 
 
 def _atoms(token: str) -> tuple[str | None, tuple[str, ...]]:

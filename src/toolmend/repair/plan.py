@@ -4,6 +4,7 @@ import sys
 
 from toolmend.repair.between import Sequel
 from toolmend.repair.errors import LimitReached, TooDeep, TooLarge
+from toolmend.repair.formats.shape import LastValue
 from toolmend.repair.ids import new_id, numbered_ids
 from toolmend.repair.options import Options, Remedy
 from toolmend.repair.request import Request
@@ -15,7 +16,7 @@ NEVER = sys.maxsize
 _MOST_ECHO_CHECKS = 64
 _LIMIT_REMEDIES = {TooLarge: Remedy.MAX_HELD, TooDeep: Remedy.MAX_DEPTH}
 # After a block that has no closer, prose that starts like this is more of its arguments.
-_GOES_ON = tuple(",:\"'}])")
+_GOES_ON = ",:\"'}])"
 
 
 class CallPlan:
@@ -77,7 +78,7 @@ class CallPlan:
         self._failed_tools.update(filter(None, run.tools))
         run.finish(Ending.CLEAN)
         self.runs.append(run)
-        if obstacle := run.rule or self._obstacle or self._doubt_about(run):
+        if obstacle := run.rule or self._obstacle or self._doubt_about(run, sequel):
             self.rule_out(obstacle)
         elif sequel is Sequel.NEXT_TURN:
             self.turn_end = run.end
@@ -142,11 +143,11 @@ class CallPlan:
         is_later = self.runs and not self._options.repair_anywhere
         return Rule.EARLIER_CALL if is_later else run.rule
 
-    def _doubt_about(self, run: Run) -> Rule | None:
-        cursor = run.cursor
+    def _doubt_about(self, run: Run, sequel: Sequel) -> Rule | None:
         if not run.has_markers:
             return Rule.NOT_AT_END
-        if run.progress is not Progress.CLOSED and cursor.text.startswith(_GOES_ON, cursor.pos):
+        goes_on = run.progress is not Progress.CLOSED and run.cursor.is_at(_GOES_ON)
+        if goes_on or run.last_value is LastValue.UNCLOSED or sequel is Sequel.NEXT_MESSAGE:
             return Rule.MALFORMED
         too_large = run.end - self.runs[0].start > self._options.max_held
         return Rule.LIMIT if too_large else None

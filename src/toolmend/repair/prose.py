@@ -18,13 +18,18 @@ from toolmend.repair.verdict import Rule
 
 ANY_CLOSER = pattern(f"(</{{tag}}>,{TOKEN_CLOSER.notation})")
 
-_CALL_CLOSER = re.compile(r"</[^<>]*(?:call|function|invoke|param|arg_)[^<>]*>")
+_CALL_CLOSER = re.compile(r"</[^<>]*(?:call|function|invoke|param|arg_)[^<>]*>", re.IGNORECASE)
 _ENDS_ANY_MESSAGE = "<|end_message|>"
 _TAIL, _END = 16 * 1024, 256  # how much is kept of the prose, and how much counts as its end
 _RUN = "\0"  # stands for a run in what is kept
 # Tokens and punctuation that may stand between two calls.
 _JOINT = re.compile(r"(?:<[|｜][^<>]*>|assistant|[\s\],;]|\[<|<\]minimax\[>\[)*\Z")
-_CUT_MARKER = re.compile(rf"{_RUN}\s*[<\[\]]\S*\s*\Z")
+# A piece of a marker after a run or a tag, or the header of a message to a tool.
+_DEBRIS = re.compile(
+    rf"(?:{_RUN}\s*(?:[<\[\]]\S*|\S*>)"
+    r"|<(?:function|invoke)[ =][^<>]*>\S*|<[^<>/]*call[^<>]*>[\w{]\S*"
+    r"|(?:<\|constrain\|>|\bto=(?!self|user)[\w.]+ ?<\|)[^\n`]{0,80})\s*\Z"
+)
 # What shows that JSON in prose is a call's: a token that precedes arguments, or a tool's name.
 _CALL_SIGN = re.compile(
     r"\[ARGS\]|\[TOOL_CALLS\]|\bto=\w|<\|constrain\|>|<\|message\|>\s*\{"
@@ -128,9 +133,9 @@ class Prose:
         closers = ANY_CLOSER.exact.finditer(end)
         if any(c.end() >= joint.start() and _closes_call(c[0]) for c in closers):
             return True
-        if _CUT_MARKER.search(end):
+        if _DEBRIS.search(end):
             return True
-        if not (end[: joint.start()].endswith("}") or "<|message|><|end|>" in joint[0]):
+        if not end[: joint.start()].endswith("}"):
             return False
         paragraph = text.rpartition("\n\n")[2]
         return len(paragraph) > _TAIL - _END or self._shows_call(paragraph)

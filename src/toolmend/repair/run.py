@@ -41,6 +41,7 @@ class Progress(Enum):
 
     UNENDED = auto()  # nothing marks its end yet, or that of a block before it
     ENDED = auto()
+    PART_CLOSED = auto()  # a closer has come after it
     CLOSED = auto()  # the outermost closer has come too
     BROKEN = auto()  # it could not be read to its end
 
@@ -53,7 +54,7 @@ class Run:
         self.max_depth = options.max_depth
         self.first = entry
         self.family, self.shape = entry
-        self.start = self.end = cursor.offset
+        self.start = self.end = cursor.offset  # the end is that of its last visible character
         self.evidence = Evidence.TEXT
         self.wrapper = Wrapper.UNMARKED if entry.shape.bare is Bare.WHOLE else Wrapper.ABSENT
         self.progress = Progress.ENDED
@@ -65,7 +66,7 @@ class Run:
         self.texts: list[str] = []  # of the blocks
         self.surplus_closers: set[str] = set()
         self.value_end: Pattern | None = None  # how a call in tags ends its last value
-        self._last_value = LastValue.NONE
+        self.last_value = LastValue.NONE
         self._request = request
         self._options = options
 
@@ -91,6 +92,9 @@ class Run:
         family = self.first.family.name
         # Without its tag, Llama's JSON differs from the others' by one key.
         is_llama = family == "bare-json" and any('"parameters"' in text for text in self.texts)
+        if family == "granite-3" and self.texts and self.texts[0].startswith("<tool_call>"):
+            # Granite writes no closer, so with one this is an array in Hermes' tags.
+            return "hermes" if self._follows_closer() else family
         return "llama" if is_llama else family
 
     def refuse(self, rule: Rule, remedy: Remedy | None = None) -> None:
@@ -149,8 +153,8 @@ class Run:
     def saw_closer(self, *, of_wrapper: bool, outermost: bool = False) -> None:
         if outermost:
             self.progress = Progress.CLOSED
-        elif self.progress is Progress.UNENDED:
-            self.progress = Progress.ENDED
+        elif self.progress in (Progress.UNENDED, Progress.ENDED):
+            self.progress = Progress.PART_CLOSED
         if (of_wrapper and self.wrapper is Wrapper.LOST) or (outermost and self.wrapped):
             self.wrapper = Wrapper.ABSENT
 
@@ -171,10 +175,9 @@ class Run:
         self.remedy = None
 
     def _follows_closer(self) -> bool:
-        if self.progress is Progress.CLOSED:
-            return True
-        # Where a block has no head, only the closer of the last one can stand in between.
-        return not self.shape.head and bool(_MARKER.search(self.cursor.slice(self.end)))
+        # Where a block has no head, any closer ends it.
+        is_closed = self.progress is Progress.PART_CLOSED and not self.shape.head
+        return is_closed or self.progress is Progress.CLOSED
 
     def _begin_block(self, entry: Entry, *, opened: bool) -> Progress:
         """Returns how far the block before had got."""
@@ -222,11 +225,14 @@ class Run:
         before = len(self.drafts)
         for draft in block.drafts:
             self._accept(draft)
-        new = self.drafts[before : before + 1]
-        if may_be_repeat and before and new in (self.drafts[:1], self.drafts[before - 1 : before]):
-            self.refuse(Rule.MALFORMED)  # one call said twice, or two of which one lost its opener
-        if self._last_value is not LastValue.UNCLOSED:
-            self._last_value = block.last_value
+        new = self.drafts[before:]
+        if may_be_repeat and before and new and new[0] in (self.drafts[0], self.drafts[before - 1]):
+            if self.texts[-1].startswith("[") and new == self.drafts[:before]:
+                del self.drafts[before:], self.tools[before:]  # the list of all calls, said again
+            else:
+                self.refuse(Rule.MALFORMED)  # said twice, or one of two lost its opener
+        if self.last_value is not LastValue.UNCLOSED:
+            self.last_value = block.last_value
         elif block.last_value is LastValue.CLOSED:
             self.refuse(Rule.MALFORMED)  # this may be the earlier value's closer, and all else data
         self.value_end = block.value_end or self.value_end

@@ -21,7 +21,7 @@ from toolmend.repair.formats.markers import (
 )
 from toolmend.repair.formats.table import THINK_CLOSERS, THINK_OPENERS
 from toolmend.repair.options import Options
-from toolmend.repair.pattern import pattern
+from toolmend.repair.pattern import pattern, uncaptured
 from toolmend.repair.plan import NEVER, CallPlan
 from toolmend.repair.prose import ANY_CLOSER, Prose
 from toolmend.repair.request import Request
@@ -179,10 +179,22 @@ class Scanner:
                 yield from self._begin_line()
             else:
                 yield from self._on_marker()
+        if self._run is None and self._plan.turn_end < NEVER:
+            yield from self._check_dropped_text()
         while not cursor.final:
             cursor.pos = len(cursor.text)
             yield
         cursor.pos = len(cursor.text)
+
+    def _check_dropped_text(self) -> Reading[None]:
+        """If the last value's closer comes again before any call, the stop token was its text."""
+        run = self._plan.runs[-1]
+        if run.value_end:
+            either = f"({run.value_end.notation}{{@value_end}},{run.shape.start.notation})"
+            found = yield from self._cursor.find(uncaptured(either))
+            if found and found.lastgroup == "value_end":
+                self._check_size()
+                self._plan.rule_out(Rule.MALFORMED)
 
     def _on_marker(self) -> Reading[None]:
         cursor = self._cursor
@@ -201,18 +213,24 @@ class Scanner:
             yield from self._pass_marker()
 
     def _pass_marker(self) -> Reading[None]:
-        """No block starts here, but after one this may be the next turn or a closer too many."""
-        cursor, plan = self._cursor, self._plan
+        """No block starts here. After one, this may be the next turn or a part of a broken one."""
         if self._index is not markers():
             self._check_size()
-            if plan.runs and (yield from cursor.peek(TURN_BREAK)):
-                if not self._prose.is_quoted():
-                    plan.turn_end = cursor.offset
-            elif (closer := (yield from cursor.peek(ANY_CLOSER))) and (
-                rule := self._prose.meet_closer(closer[0])
-            ):
-                plan.rule_out(rule)
-        cursor.pos += 1
+            if rule := (yield from self._read_stray_marker()):
+                self._plan.rule_out(rule)
+        self._cursor.pos += 1
+
+    def _read_stray_marker(self) -> Reading[Rule | None]:
+        cursor, plan = self._cursor, self._plan
+        if plan.runs and not self._prose.is_quoted():
+            shape = plan.runs[-1].shape
+            if (yield from cursor.peek(uncaptured(shape.stray_start))):
+                return Rule.MALFORMED
+            if (yield from cursor.peek(TURN_BREAK)):
+                plan.turn_end = cursor.offset
+                return None
+        closer = yield from cursor.peek(ANY_CLOSER)
+        return self._prose.meet_closer(closer[0]) if closer else None
 
     def _begin_answer(self, *, is_first: bool) -> Reading[None]:
         """The start of the message or the end of its thinking.
@@ -303,7 +321,7 @@ class Scanner:
         cursor = self._cursor
         for entry in entries:
             opener = entry.shape.opener
-            if not (entry.shape.telltale and opener.startswith(("<", "[", "]"))):
+            if not (opener and entry.shape.telltale and cursor.is_at("<[]")):
                 continue
             if not (yield from cursor.peek(pattern(opener))):
                 continue

@@ -1,4 +1,4 @@
-"""Grammar B: JSON objects that hold the name and the arguments, alone or in an array.
+"""The grammar of JSON objects that hold the name and the arguments, alone or in an array.
 
 An object's own keys are read as they arrive, so that ordinary JSON is released at the first key
 that no call has.
@@ -15,9 +15,10 @@ from toolmend.repair.formats.shape import Block, Candidate, Draft, Grammar
 from toolmend.repair.pattern import Pattern, pattern
 
 _KEY = pattern(
-    "{quote}((name,tool_name){@name},(arguments,parameters,args){@arguments},"
-    "function{@function},type{@type},(id,tool_call_id,call_id,index){@id}){quote} : "
+    "{q}((name,tool_name){@name},(arguments,parameters,args,tool_input){@arguments},"
+    "function{@function},type{@type},(id,tool_call_id,call_id,index){@id}){q} : "
 )
+OBJECT_START = "{ ({quote},(name,tool_name,arguments,function,type,id) :)"
 _NAME = pattern("{quote}{name}{quote}")
 _NAME_AS_KEY = pattern("{quote}{name}{quote} :")
 _NULL = pattern("(null,None)")
@@ -30,7 +31,7 @@ _IGNORED = {
 @dataclass(frozen=True)
 class JsonObjects(Grammar):
     title = "JSON objects"
-    body_start = "([ ,){ {quote}"
+    body_start = f"([ ,){OBJECT_START}"
 
     name_is_key: bool = False
     # Whether `{"name": …}` alone is a call. Elsewhere it could be an entry in a list of tools.
@@ -63,7 +64,7 @@ class JsonObjects(Grammar):
     ) -> Reading[None]:
         cursor = run.cursor
         cursor.pos += 1
-        while (yield from expect(cursor, "\"'}")) != "}":
+        while (yield from cursor.skip_space()) != "}":
             yield from self._read_field(run, fields)
             if (yield from cursor.skip_space()) == ",":
                 cursor.pos += 1

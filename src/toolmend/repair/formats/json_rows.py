@@ -2,10 +2,20 @@
 
 from dataclasses import replace
 
-from toolmend.repair.formats.json_objects import JsonObjects
+from toolmend.repair.formats.json_objects import OBJECT_START, JsonObjects
 from toolmend.repair.formats.pythonic import Pythonic
-from toolmend.repair.formats.rows import CHANNEL, HARMONY, NAMED, OBJECTS, SECTION, TURN, wrapped
+from toolmend.repair.formats.rows import (
+    BROKEN_TOOL_CALL,
+    CHANNEL,
+    HARMONY,
+    NAMED,
+    OBJECTS,
+    SECTION,
+    TURN,
+    wrapped,
+)
 from toolmend.repair.formats.shape import Bare, Family, Shape
+from toolmend.repair.formats.tag_rows import key_value
 
 FULL_OBJECTS = JsonObjects(arguments_optional=False)
 CONTENT_TYPE = "(<|constrain|> ,)({word} ,)"
@@ -29,7 +39,10 @@ OBJECT_FAMILIES = (
     Family(
         "hermes", "Hermes 2 Pro and 3, Qwen2.5, QwQ, Qwen3, Granite 4.0 and 4.1, ERNIE 4.5",
         (
-            wrapped(OBJECTS, "tool(_,-,)call", "{@body}{ {quote}"),
+            wrapped(OBJECTS, "tool(_,-,)call", f"{{@body}}{OBJECT_START}"),
+            Shape(OBJECTS, BROKEN_TOOL_CALL, closer="</tool_call>", telltale=False),
+            Shape(OBJECTS, "<tool_call> ```(json,)", closer="</tool_call>", inner="```"),
+            Shape(OBJECTS, "<tool_calls> <tool_call>", closer="</tool_call>"),
             replace(wrapped(FULL_OBJECTS, "tools"), telltale=False),
             Shape(OBJECTS, head='{@body}{ "name"', closer="</tool_call>", bare=Bare.CHAINED),
         ),
@@ -38,8 +51,16 @@ OBJECT_FAMILIES = (
     ),
     Family(
         "longcat", "LongCat-Flash",
-        (wrapped(OBJECTS, f"longcat_{SECTION}"),),
+        (
+            wrapped(OBJECTS, f"longcat_{SECTION}"),
+            key_value("<longcat_tool_call>", "</longcat_tool_call>", pair="longcat_arg"),
+        ),
         vllm="longcat",
+    ),
+    Family(
+        "lm-studio", "Any model that LM Studio teaches its default format",
+        (Shape(OBJECTS, "[TOOL_REQUEST]", closer="[END_TOOL_REQUEST]"),),
+        source="LM Studio's documentation of tool use",
     ),
     Family(
         "tool-calls-tag", "Hunyuan-A13B, Apriel, MiniMax M1",
@@ -55,7 +76,7 @@ OBJECT_FAMILIES = (
     ),
     Family(
         "mistral-array", "Mistral 7B v0.3, Nemo",
-        (Shape(OBJECTS, "[TOOL_CALLS]"),),
+        (Shape(OBJECTS, "[TOOL_CALLS(],)"),),
         template="llama.cpp: mistralai-Mistral-Nemo-Instruct-2407.jinja",
         vllm="mistral", sglang="mistral",
     ),
@@ -156,7 +177,7 @@ NAMED_FAMILIES = (
     Family(
         "mistral", "Mistral Small 3.2+, Devstral, Ministral 3, Medium 3.5, Large 4",
         (
-            Shape(NAMED, "[TOOL_CALLS]", "{name}( [CALL_ID] {word},)( [ARGS],)"),
+            Shape(NAMED, "[TOOL_CALLS(],)", "{name}( [CALL_ID] {word},)( [ARGS(],),)"),
             Shape(NAMED, head="{name}([CALL_ID]{word},)[ARGS]", bare=Bare.LINE),
         ),
         template="llama.cpp: mistralai-Ministral-3-14B-Reasoning-2512.jinja",

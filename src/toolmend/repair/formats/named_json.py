@@ -1,4 +1,4 @@
-"""Grammar C: a marker and the name, then the arguments as one JSON object."""
+"""The grammar of a marker and the name, then the arguments as one JSON object."""
 
 from toolmend.repair.cursor import Match, Reading
 from toolmend.repair.formats.brackets import expect, read_object, skip_string

@@ -1,4 +1,4 @@
-"""Grammar D: `name(key=value, …)`, alone or in a list."""
+"""The grammar of `name(key=value, …)`, alone or in a list."""
 
 from dataclasses import dataclass
 

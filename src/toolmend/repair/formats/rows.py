@@ -5,9 +5,10 @@ from toolmend.repair.formats.named_json import NamedJson
 from toolmend.repair.formats.shape import Bare, Grammar, Shape
 
 OBJECTS, NAMED = JsonObjects(), NamedJson()
-TURN = "(<|end|><|start|>assistant ,<|start|>assistant ,)"
+TURN = "(<|end|><|start|> assistant ,<|start|> assistant ,)"
 CHANNEL = "<|channel|> {word} "
-HARMONY = Shape(NAMED, inner="(<|call|>,<|end|>)")
+HARMONY = Shape(NAMED, inner="(<|call|>,<|end|>)", joint="<|end|>", telltale=False)
+BROKEN_TOOL_CALL = "(<tool_call{line_end},tool_call>)"  # it lost a bracket
 HY = "(:{word},)"  # the suffix that a Hunyuan checkpoint gives its tokens
 # A section's name, with the misspellings that models make.
 SECTION = "(tool,function)(_,-,)call(s,)"

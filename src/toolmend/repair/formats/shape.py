@@ -89,6 +89,7 @@ class Shape:
     closer: str = ""  # the outermost one
     inner: str = ""  # closers within it, and stop tokens that servers usually drop
     bare: Bare = Bare.NEVER
+    joint: str = ""  # a stop token that in this family only leads on to the next message
     telltale: bool = True  # the opener alone shows that a call was meant
     declared_only: bool = False  # only a declared name shows that this is a name at all
 
@@ -103,6 +104,13 @@ class Shape:
     def any_closer(self) -> Pattern | None:
         closers = ",".join(filter(None, (self.closer, self.inner)))
         return pattern(f"({closers})") if closers else None
+
+    @property
+    def stray_start(self) -> str:
+        """What shows that another block began here, even if it cannot be read."""
+        head = self.head.partition("{@body}")[0]
+        starts = [self.opener, head if head.startswith("<") else "", self.joint]
+        return f"({','.join(filter(None, starts)) or self.head})"
 
     @property
     def begins_with_name(self) -> bool:

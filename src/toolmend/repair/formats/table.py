@@ -2,8 +2,9 @@
 
 from dataclasses import replace
 
-from toolmend.repair.formats.custom import Delimited, NestedTags
+from toolmend.repair.formats.delimited import Delimited
 from toolmend.repair.formats.json_rows import NAMED_FAMILIES, OBJECT_FAMILIES
+from toolmend.repair.formats.nested_tags import NestedTags
 from toolmend.repair.formats.pythonic import Pythonic
 from toolmend.repair.formats.rows import HY, OBJECTS, SECTION, wrapped
 from toolmend.repair.formats.shape import Bare, Family, Shape
@@ -44,7 +45,7 @@ FAMILIES = (
         "functiongemma", "FunctionGemma",
         (
             escaped := Shape(
-                ESCAPED, "<start_function_call>", "call:{name}", "<end_function_call>",
+                ESCAPED, "<start_function_call>", "call: {name}", "<end_function_call>",
             ),
             replace(escaped, opener="", head="call:{name}{@body}{ {word} <escape>", bare=Bare.LINE),
         ),
@@ -53,7 +54,8 @@ FAMILIES = (
     Family(
         "gemma", "Gemma 4, DiffusionGemma",
         (
-            Shape(GEMMA, "<|tool_call>", "call:{name}", "<tool_call|>", bare=Bare.LINE),
+            Shape(GEMMA, "<|tool_call>", "(call,): {name}", "<tool_call|>"),
+            Shape(GEMMA, head="call:{name}{@body} {", closer="<tool_call|>", bare=Bare.LINE),
         ),
         template="TRL: gemma4_v10.jinja", vllm="gemma4", sglang="gemma4",
     ),
@@ -89,7 +91,12 @@ NEXT_TURN = (
     "<start_of_turn>", "<|turn>", "<|user|>", "<｜User｜>", "<seed:bos>", "]~b]",
     "<|START_OF_TURN_TOKEN|>",
 )
-# fmt: on
 
-THINK_OPENERS = ("<think>", "<thinking>", "<seed:think>", "<|channel>thought", "[THINK]")
-THINK_CLOSERS = ("</think>", "</thinking>", "</seed:think>", "<channel|>", "[/THINK]")
+THINK_OPENERS = (
+    "<think>", "<thinking>", "<seed:think>", "<mm:think>", "<ifm|think>", "<|channel>thought",
+    "[THINK]",
+)
+THINK_CLOSERS = (
+    "</think>", "</thinking>", "</seed:think>", "</mm:think>", "</ifm|think>", "<channel|>",
+    "[/THINK]",
+)

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from toolmend.repair.formats.rows import (
+    BROKEN_TOOL_CALL,
     CHANNEL,
     HARMONY,
     HY,
@@ -20,12 +21,24 @@ def tagged(tags: Tags, tag: str, bare: Bare = Bare.NEVER) -> Shape:
     return wrapped(tags, tag, tags.function, bare)
 
 
+def name_as_tag(tags: Tags, tag: str) -> Shape:
+    """A slip: `<NAME>` stands for the function's tag."""
+    return replace(
+        wrapped(tags, tag, "<{name}>{@body} (</,<parameter,<{word}>)"), declared_only=True
+    )
+
+
+def in_section(tags: Tags, tag: str, bare: Bare = Bare.NEVER) -> tuple[Shape, Shape]:
+    return tagged(tags, tag, bare), name_as_tag(tags, tag)
+
+
 def invoke_tags(prefix: str, function: str = "invoke", parameter: str = "parameter") -> Tags:
     return Tags(
         f'<{prefix}{parameter} name = {{q}}{{key}}{{q}}( string = "{{type}}",) >',
         f"</{prefix}{parameter} (/,)>",
-        f"<{prefix}{function} name = {{q}}{{name}}{{q}} >",
+        f"<{prefix}{function} name = {{q}}{{name}}({{quote}}{{line_end}},{{q}} (/,)>)",
         f"</{prefix}{function} (/,)>",
+        damaged_parameters=(f'<{prefix}{parameter} name = "{{plain_key}}"{{line_end}}',),
     )
 
 
@@ -38,8 +51,10 @@ def key_value(
         f"<{key}>{{key}} </{key}>( </{key}>,)( <{kind}>{{type}}</{kind}>,)",
         f"</{value} (/,)>",
         value=f"<{value}>",
+        damaged_parameters=(f"({opener},<{key},{key}>,){{plain_key}}</{key}>",),
     )
-    head = f"{{name}}( <tool_sep{suffix}>,){{@body}} (<{key}>,{inner or closer})"
+    follows = f"(<{key}>,{opener}{{word}}</{key}>,{inner or closer})"
+    head = f"{{name}}( <tool_sep{suffix}>,){{@body}} {follows}"
     return Shape(tags, opener, head, closer, inner, Bare.LINE)
 
 
@@ -52,12 +67,17 @@ def markup_language(name: str) -> Shape:
 XML = Tags(
     "<parameter = {q}{key}{q} >",
     "</parameter (/,)>",
-    "<function = {q}{name}{q} >",
+    "<function = {q}{name}{q} (/,)>",
     "</function (/,)>",
+    damaged_parameters=(
+        "<parameter = {plain_key}{line_end}",
+        "(<parameter ,parameter=){plain_key}>",
+    ),
     framed=True,
 )
+DAMAGED_FUNCTION = "(<function=,<function ,function=){name}(>,){@body} (<parameter=,</function>)"
 INVOKE = invoke_tags("")
-MINICPM = replace(invoke_tags("", "function", "param"), cdata=True)
+MINICPM = replace(invoke_tags("", "function", "param(eter,)"), cdata=True)
 ATEM, STEPTML = invoke_tags("atem:"), invoke_tags("steptml:")
 KIMI_K3 = Tags(
     '<|open|> argument key="{key}"( type="{type}",) <|sep|>',
@@ -84,17 +104,20 @@ TAG_FAMILIES = (
             tagged(XML, SECTION, Bare.LINE),
             wrapped(XML, "tool_call", "{name}{@body} (<parameter=,</function>)"),
             replace(wrapped(XML, "tool_call", "<parameter={q}{name}{q}>"), declared_only=True),
+            name_as_tag(XML, "tool_call"),
+            wrapped(XML, "tool_call", DAMAGED_FUNCTION),
+            Shape(XML, BROKEN_TOOL_CALL, XML.function, "</tool_call>", telltale=False),
         ),
         template="llama.cpp: Qwen3-Coder.jinja", vllm="qwen3_coder", sglang="qwen3_coder",
     ),
     Family(
         "seed-oss", "Seed-OSS",
-        (tagged(replace(XML, framed=False), f"seed:{SECTION}"),),
+        in_section(replace(XML, framed=False), f"seed:{SECTION}"),
         template="llama.cpp: ByteDance-Seed-OSS.jinja", vllm="seed_oss",
     ),
     Family(
         "zaya", "ZAYA1",
-        (tagged(XML, f"zyphra_{SECTION}"),),
+        in_section(XML, f"zyphra_{SECTION}"),
         vllm="zaya", sglang="zyphra_xml",
     ),
     Family(
@@ -141,18 +164,18 @@ TAG_FAMILIES = (
     ),
     Family(
         "minimax", "MiniMax M2",
-        (tagged(INVOKE, f"minimax:{SECTION}", Bare.CLOSED),),
+        in_section(INVOKE, f"minimax:{SECTION}", Bare.CLOSED),
         template="llama.cpp: MiniMax-M2.jinja", vllm="minimax_m2", sglang="minimax-m2",
     ),
     Family(
         "ernie55", "ERNIE 5.5",
-        (tagged(INVOKE, f"ernie:{SECTION}"),),
+        in_section(INVOKE, f"ernie:{SECTION}"),
         sglang="ernie55",
     ),
     Family(
         "dots", "dots",
         (
-            tagged(INVOKE, f"dots_{SECTION}"),
+            *in_section(INVOKE, f"dots_{SECTION}"),
             wrapped(OBJECTS, f"dots_{SECTION}"),
         ),
         vllm="dots", sglang="dots",
@@ -161,7 +184,7 @@ TAG_FAMILIES = (
         "dsml", "DeepSeek V3.2, V4, V4.1",
         (
             markup_language("DSML"),
-            tagged(INVOKE, SECTION),  # with the DSML token stripped
+            *in_section(INVOKE, SECTION),  # with the DSML token stripped
             tagged(invoke_tags(r"\ "), r"\ calls"),
         ),
         template="llama.cpp: deepseek-ai-DeepSeek-V3.2.jinja",
@@ -179,14 +202,18 @@ TAG_FAMILIES = (
             Shape(
                 ATEM,
                 f"((<|start|>assistant ,assistant ,)to={{word}} (<|message|> ,),)<atem:{SECTION}>",
-                ATEM.function, f"</atem:{SECTION}>", bare=Bare.LINE,
+                ATEM.function, f"</atem:{SECTION}>", bare=Bare.LINE, joint="<|eom|>",
             ),
         ),
         template="llama.cpp: muse-glimmer.jinja", vllm="muse or muse_glimmer", sglang="muse",
     ),
     Family(
         "minicpm", "MiniCPM5",
-        (Shape(MINICPM, head=MINICPM.function, bare=Bare.LINE),),
+        (
+            Shape(MINICPM, head=MINICPM.function, bare=Bare.LINE),
+            Shape(MINICPM, head='<function name="{name}" />{@body}', bare=Bare.LINE),
+            tagged(MINICPM, SECTION),
+        ),
         template="llama.cpp: openbmb-MiniCPM5-1B.jinja", vllm="minicpm5", sglang="minicpm5",
     ),
     Family(
@@ -205,7 +232,8 @@ TAG_FAMILIES = (
             Shape(
                 STEPTML,
                 "(<｜tool_calls_begin｜> ,)<｜tool_call_begin｜>( function <｜tool_sep｜>,)",
-                STEPTML.function, "<｜tool_calls_end｜>", "<｜tool_call_end｜>", Bare.LINE,
+                STEPTML.function, "<｜tool_calls_end｜>", "<｜tool_call_end｜>(<｜tool_sep｜>,)",
+                Bare.LINE,
             ),
         ),
         vllm="step3", sglang="step3",
@@ -215,7 +243,7 @@ TAG_FAMILIES = (
         (
             Shape(
                 BEAM, f"{TURN}to=", f"{{name}} {CHANNEL}<|constrain|> xml <|message|>",
-                inner=HARMONY.inner,
+                inner=HARMONY.inner, joint=HARMONY.joint, telltale=False,
             ),
         ),
         vllm="beam", sglang="beam",

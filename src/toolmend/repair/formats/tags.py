@@ -1,13 +1,12 @@
-"""Grammar A: one tag per parameter, with the value as raw text."""
+"""The grammar with one tag per parameter, and the value as raw text."""
 
 import re
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
 from toolmend.repair.cursor import Match, Reading
-from toolmend.repair.errors import Incomplete, Malformed
+from toolmend.repair.errors import Malformed
 from toolmend.repair.formats.brackets import read_object
 from toolmend.repair.formats.shape import (
     CLOSES_CALL,
@@ -16,7 +15,18 @@ from toolmend.repair.formats.shape import (
     Candidate,
     Draft,
     Grammar,
+    LastValue,
     Shape,
+)
+from toolmend.repair.formats.tag_layout import (
+    Pair,
+    framed_text,
+    has_damaged_frame,
+    is_framed,
+    is_written_inline,
+    without_damaged_closer,
+    without_first_newline,
+    without_layout,
 )
 from toolmend.repair.formats.tag_values import TagPatterns, ValueReader
 from toolmend.repair.literals import put_once
@@ -24,110 +34,225 @@ from toolmend.repair.pattern import Pattern, pattern
 from toolmend.repair.values import Flag, Raw
 
 _CDATA_START = pattern("<![CDATA[")
-_LAYOUT = re.compile(r"\r?\n[ \t]*\Z")
-_LAST_CLOSER = re.compile(r"</ ?([^<>\s/=]+)[^<>\n]*>\Z")
-_LIKE_VALUE_CLOSER = re.compile(r"p[ar]{1,3}m|arg|val", re.IGNORECASE)
-_TAIL = 128  # as much of a value's end as a closer and its layout take
-
-
-@dataclass
-class _Pair:
-    key: str
-    text: str
-    flag: Flag
-    closed: bool
+_CDATA_JOINT = "]]><![CDATA["
+_TAG_PIECE = re.compile(r"\s*(?:<|[\w|:]*>)")
+_KEY_AS_TAG = pattern("<{name}>")
 
 
 @dataclass(frozen=True)
 class Tags(Grammar):
     title = "tags"
-    body_start = "(<,{)"
+    body_start = "(<,{,parameter=)"
 
     parameter: str
     parameter_end: str
     function: str = ""  # the tag that opens a call, if the family has one
     function_end: str = ""
     value: str = ""  # a separate opener for the value, which models sometimes skip
+    damaged_parameters: tuple[str, ...] = ()  # slips, so they count only where no value is open
     framed: bool = False  # the template puts a newline on each side of a value
     cdata: bool = False
     escaped_keys: bool = False
     tokens: tuple[str, ...] = ()  # parts of tags, which in a value show that a tag is broken
 
     def read(self, run: Candidate, head: Match) -> Reading[Block]:
-        cursor = run.cursor
-        name = head["name"]
-        schema = run.named(name)
-        if (yield from cursor.skip_space()) == "{":
+        name = head["name"].removesuffix("/")
+        reader = _CallReader(self, run, name)
+        if head.string.endswith("/>", 0, head.end("body")):
+            return Block([Draft(name, {})])
+        if (yield from run.cursor.skip_space()) == "{":
             return Block([Draft(name, (yield from read_object(run, is_last=True)))])
-        pairs: list[_Pair] = []
-        seen: set[str] = set()
+        return (yield from reader.read())
 
-        def is_expected(key: str) -> bool:
-            return schema.declares(self._key(key)) and self._key(key) not in seen
 
+class _CallReader:
+    """Reads the parameters of one call."""
+
+    def __init__(self, tags: Tags, run: Candidate, name: str) -> None:
+        self._tags = tags
+        self._run = run
+        self._cursor = run.cursor
+        self._name = name
+        self._schema = run.named(name)
+        self._pairs: list[Pair] = []
+        self._seen: set[str] = set()
+        self._keys_inside: dict[str, bool] = {}  # expected keys whose openers were taken as data
+        self._may_be_two = False
+        self._layout_from = self._cursor.offset
+        self._first_layout = ""
+
+    def read(self) -> Reading[Block]:
+        cursor, tags = self._cursor, self._tags
         ended = False
         while not ended and (yield from cursor.skip_space()):
-            if opener := (yield from cursor.take(pattern(self.parameter))):
-                seen.add(self._key(opener["key"]))
-                pairs.append((yield from self._read_pair(run, opener, is_expected)))
-            elif self.function_end and (yield from cursor.take(pattern(self.function_end))):
+            if pair := (yield from self._read_parameter()):
+                self._pairs.append(pair)
+                self._layout_from = cursor.offset
+            elif tags.function_end and (yield from cursor.take(pattern(tags.function_end))):
                 ended = True
-            elif not (yield from self._skip_surplus_closer(run)):
+            elif not (yield from self._skip_surplus_closer()):
                 break
-        return Block([Draft(name, self._arguments(pairs))], ended=ended)
+        drafts = [Draft(self._name, self._arguments())]
+        if not self._pairs:
+            return Block(drafts, ended)
+        last_value = LastValue.CLOSED if self._pairs[-1].closed else LastValue.UNCLOSED
+        return Block(drafts, ended, last_value, _value_end(tags, self._run.shape))
 
     def _key(self, written: str) -> str:
-        key = written.strip().rstrip("'")
-        return key.replace("&quot;", '"').replace("&amp;", "&") if self.escaped_keys else key
+        if self._tags.escaped_keys:
+            written = written.replace("&quot;", '"').replace("&amp;", "&")
+        return written if self._schema.declares(written) else written.strip().rstrip("'")
 
-    def _skip_surplus_closer(self, run: Candidate) -> Reading[bool]:
-        cursor = run.cursor
-        if (yield from cursor.take(pattern(self.parameter_end))):
-            return True
-        closer = yield from cursor.peek(CLOSING_TAG)
-        if closer is None or CLOSES_CALL.search(closer[0]):
-            return False
+    def _is_expected(self, written: str) -> bool:
+        key = self._key(written)
+        return key not in self._seen and not self._schema.rules_out(key)
+
+    def _read_parameter(self) -> Reading[Pair | None]:
+        cursor, tags = self._cursor, self._tags
+        if opener := (yield from cursor.peek(pattern(tags.parameter))):
+            return (yield from self._read_pair(opener))
+        for notation in tags.damaged_parameters:
+            opener = yield from cursor.peek(pattern(notation))
+            if opener and self._is_expected(opener["key"]):
+                return (yield from self._read_pair(opener))
+        opener = yield from cursor.peek(_KEY_AS_TAG)
+        if opener and self._schema.declares(opener["name"]) and opener["name"] not in self._seen:
+            return (yield from self._read_key_as_tag(opener))
+        return None
+
+    def _begin_pair(self, key: str, opener: Match) -> Pair:
+        cursor = self._cursor
+        layout, line = cursor.slice(self._layout_from), cursor.line_so_far()
+        if not self._pairs:
+            self._first_layout = layout
+        elif not self._is_expected(key) and self._pairs[-1].closed and layout != self._first_layout:
+            raise Malformed  # more likely the last value holds its own closer
+        if not self._schema.declares(key) and _is_cut(opener):
+            raise Malformed  # the tag was cut, and what seems to end it is part of the value
+        self._seen.add(key)
+        cursor.pos = opener.end()
+        flag = _flag(opener.groupdict().get("type"))
+        return Pair(key, "", flag, indentation="" if line.strip() else line)
+
+    def _read_pair(self, opener: Match) -> Reading[Pair]:
+        cursor, tags = self._cursor, self._tags
+        pair = self._begin_pair(self._key(opener["key"]), opener)
+        if tags.cdata and (yield from cursor.take(_CDATA_START)):
+            pair.text, pair.flag = (yield from self._read_cdata()), Flag.STRING
+            return pair
+        skipped_opener = tags.value and not (yield from cursor.take(pattern(f" {tags.value}")))
+        patterns = _patterns(tags, self._run.shape)
+        reader = ValueReader(cursor, patterns, self._is_expected, self._run.max_depth)
+        text, closed, keys_inside, may_be_two = yield from reader.read()
+        self._may_be_two |= may_be_two
+        for key, looks_real in keys_inside.items():
+            self._keys_inside[self._key(key)] = looks_real or self._keys_inside.get(key, False)
+        if any(token in text for token in tags.tokens):
+            raise Malformed
+        if tags.cdata and (text.startswith("<![") or text.endswith("]]>")):
+            raise Malformed
+        if self._repeats_opener(text, opener[0]):
+            raise Malformed  # a doubled opener, or the value's own
+        if not closed:
+            text, closed = without_damaged_closer(text, pair.key, pattern(tags.parameter_end))
+        if (skipped_opener or not closed) and not text.strip():
+            raise Malformed  # a key without a value
+        if skipped_opener:
+            text = _without_skipped_opener(text)
+        if " <|" in opener[0]:  # a detokenizer that puts spaces around every special token
+            text = text.removeprefix(" ").removesuffix(" ")
+        pair.text, pair.closed = text, closed
+        return pair
+
+    def _repeats_opener(self, text: str, opener: str) -> bool:
+        tags = self._tags
+        repeats = tags.value and pattern(f" {tags.value}").exact.match(text)
+        is_nested = pattern(tags.parameter_end).exact.search(text)
+        return bool(repeats or text.lstrip().startswith(opener)) and not is_nested
+
+    def _read_cdata(self) -> Reading[str]:
+        text, end = yield from self._cursor.read_until(pattern(f"]]> {self._tags.parameter_end}"))
+        if _CDATA_JOINT in text:
+            raise Malformed  # XML would join the sections, and the template would not
+        self._cursor.pos = end.end()
+        return text
+
+    def _read_key_as_tag(self, opener: Match) -> Reading[Pair]:
+        """`<key>value</key>`. This is a slip, so its value may hold none of the call's tags."""
+        cursor, patterns = self._cursor, _patterns(self._tags, self._run.shape)
+        pair = self._begin_pair(opener["name"], opener)
+        start = cursor.offset
+        while True:
+            _, end = yield from cursor.read_until(_any_closer(self._tags))
+            if end[0] == f"</{pair.key}>" or end.lastgroup == "own":
+                break
+            cursor.pos = end.end()
+        pair.text = cursor.slice(start)
+        if opener[0] in pair.text or patterns.any_tag.exact.search(pair.text):
+            raise Malformed
+        self._cursor.pos = end.end()
+        return pair
+
+    def _skip_surplus_closer(self) -> Reading[bool]:
+        cursor = self._cursor
+        if closer := (yield from cursor.peek(pattern(self._tags.parameter_end))):
+            is_doubtful = bool(self._pairs) and not self._is_doubled_closer()
+        else:
+            closer = yield from cursor.peek(CLOSING_TAG)
+            if closer is None or CLOSES_CALL.search(closer[0]):
+                return False
+            is_doubtful = closer[0][2:-1] in self._seen
+        if is_doubtful:
+            raise Malformed  # the closer before it may be the end of the value's text
         cursor.pos = closer.end()
         return True
 
-    def _read_pair(
-        self, run: Candidate, opener: Match, is_expected: Callable[[str], bool]
-    ) -> Reading[_Pair]:
-        cursor = run.cursor
-        key = self._key(opener["key"])
-        if self.cdata and (yield from cursor.take(_CDATA_START)):
-            start = cursor.offset
-            end = yield from cursor.find(pattern(f"]]> {self.parameter_end}"))
-            if end is None:
-                raise Incomplete
-            text = cursor.slice(start).replace("]]]]><![CDATA[>", "]]>")
-            cursor.pos = end.end()
-            return _Pair(key, text, Flag.STRING, closed=True)
-        value_opener = pattern(f" {self.value}( {self.value},)")
-        skipped_opener = self.value and not (yield from cursor.take(value_opener))
-        reader = ValueReader(cursor, _patterns(self, run.shape), is_expected, run.max_depth)
-        text, closed = yield from reader.read()
-        if any(token in text for token in self.tokens):
-            raise Malformed
-        if skipped_opener:
-            text = _without_first_newline(text)
-        if not closed:
-            text, closed = _without_misspelt_closer(text, key)
-        if " <|" in opener[0]:  # a detokenizer that puts spaces around every special token
-            text = text.removeprefix(" ").removesuffix(" ")
-        return _Pair(key, text, _flag(opener.groupdict().get("type")), closed)
+    def _is_doubled_closer(self) -> bool:
+        """Models repeat the closer's line after a plain word, which no markup file ends in."""
+        text = self._pairs[-1].text
+        is_plain_line = text.count("\n") == 2 and "<" not in text and text[0] in "\r\n"
+        layout = self._cursor.slice(self._layout_from)
+        return self._tags.framed and is_plain_line and layout in ("\n", "\r\n")
 
-    def _arguments(self, pairs: list[_Pair]) -> dict[str, Any]:
-        framed = self.framed and not _is_written_inline(pairs)
+    def _arguments(self) -> dict[str, Any]:
+        pairs, tags = self._pairs, self._tags
+        self._check_nothing_swallowed()
+        if tags.framed and any(map(has_damaged_frame, pairs)):
+            raise Malformed
+        framed = tags.framed and not is_written_inline(pairs)
+        has_strange_key = any(self._schema.rules_out(pair.key) for pair in pairs[1:])
+        if framed and has_strange_key and not all(is_framed(p) for p in pairs if p.closed):
+            raise Malformed  # more likely a value holds its own closer
         arguments: dict[str, Any] = {}
         for pair in pairs:
-            text = _without_first_newline(pair.text) if framed else pair.text
-            if framed and pair.closed:
-                text = _without_last_newline(text, crlf=not pair.text.startswith("\n"))
-            elif not pair.closed:
-                text = _without_layout(text)
+            if framed:
+                text = framed_text(pair)
+            elif pair.closed or "\n" not in self._first_layout:
+                text = pair.text
+            else:
+                text = without_layout(pair.text)
             put_once(arguments, pair.key, Raw(text, pair.flag))
         return arguments
+
+    def _check_nothing_swallowed(self) -> None:
+        """Where a closer or an opener is lost, two values read as one."""
+        missing = self._schema.required - self._seen
+        for key, looks_real in self._keys_inside.items():
+            if key in missing or (looks_real and key not in self._seen):
+                raise Malformed
+        if self._may_be_two and not self._schema.keys <= self._seen:
+            raise Malformed
+
+
+def _is_cut(opener: Match) -> bool:
+    before_key = opener.string[opener.start() : opener.start("key")]
+    return opener[0].count('"') % 2 == 1 or "\n" in before_key or opener["key"].endswith(" ")
+
+
+def _without_skipped_opener(text: str) -> str:
+    if _TAG_PIECE.match(text):
+        raise Malformed  # a piece of the opener, or of the value
+    return without_first_newline(text)
 
 
 @cache
@@ -154,7 +279,18 @@ def _patterns(tags: Tags, shape: Shape) -> TagPatterns:
         structure_next=Pattern(f" ({','.join(filter(None, own.values()))},{{end}})", capture=False),
         call_goes_on=pattern(f" ({tags.parameter},{tags.function_end or wrapper_end})"),
         closer_next=pattern(" (</,<|,<｜){tag}>"),
+        framed=tags.framed,
+        cdata=tags.cdata,
     )
+
+
+def _any_closer(tags: Tags) -> Pattern:
+    return pattern(f"({tags.parameter_end}{{@own}},{CLOSING_TAG.notation})")
+
+
+def _value_end(tags: Tags, shape: Shape) -> Pattern:
+    call_end = tags.function_end or (shape.any_closer.notation if shape.any_closer else "")
+    return pattern(f"{tags.parameter_end} {call_end}")
 
 
 def _any_opener_of(closer: str) -> str:
@@ -167,38 +303,3 @@ def _flag(announced: str | None) -> Flag:
     if announced is None:
         return Flag.NONE
     return Flag.STRING if announced in ("true", "string", "str") else Flag.LITERAL
-
-
-def _is_written_inline(pairs: list[_Pair]) -> bool:
-    """Whether the model is one that shares these tags but adds no newlines, as MiMo does."""
-    texts = [pair.text for pair in pairs if pair.closed]
-    opens = [text.startswith(("\n", "\r\n")) for text in texts]
-    closes = [text.endswith("\n") for text in texts]
-    edges = {int(first) + int(last) for first, last in zip(opens, closes, strict=True)}
-    if 2 in edges or not texts:
-        return False
-    return 0 in edges or (not any(opens) and any("\n" in text[:-1] for text in texts))
-
-
-def _without_first_newline(text: str) -> str:
-    return text[2:] if text.startswith("\r\n") else text.removeprefix("\n")
-
-
-def _without_last_newline(text: str, *, crlf: bool) -> str:
-    return text[:-2] if crlf and text.endswith("\r\n") else text.removesuffix("\n")
-
-
-def _without_layout(text: str) -> str:
-    layout = _LAYOUT.search(text, max(len(text) - _TAIL, 0))
-    return text[: layout.start()] if layout else text
-
-
-def _without_misspelt_closer(text: str, key: str) -> tuple[str, bool]:
-    """A value with no closer of its own may end in another that nothing in it opened."""
-    trimmed = text.rstrip()
-    closer = _LAST_CLOSER.search(trimmed, max(len(trimmed) - _TAIL, 0))
-    if closer is None or f"<{closer[1]}" in text:
-        return text, False
-    if closer[1] != key and not _LIKE_VALUE_CLOSER.search(closer[0]):
-        raise Malformed  # a surplus closer or the value's last line: there is no telling
-    return text[: closer.start()], True
