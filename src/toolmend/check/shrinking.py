@@ -19,6 +19,7 @@ _STRUCTURE = frozenset(
     | {*_SCHEMA_KEYS, *_ARGUMENT_KEYS}
 )
 _INSTRUCTION_FIELDS = ("system", "instructions")
+_CALLING_KINDS = ("assistant", "function_call", "custom_tool_call")
 _MOST_NAMED = 3
 
 
@@ -48,6 +49,7 @@ class Shrinker:
         self._removed: set[Path] = set()
         self._fixed: set[Path] = set()  # neither removed nor looked into
         self._last_message: Path | None = None
+        self._last_is_innocent = False
 
     @property
     def smallest(self) -> Json:
@@ -68,6 +70,15 @@ class Shrinker:
         while removed_before < len(self._removed):
             removed_before = len(self._removed)
             self._remove_level_by_level()
+        if self._last_message:
+            self._try_another_ending(plain[self._key])
+
+    def _try_another_ending(self, plain_messages: list[Json]) -> None:
+        """A server may take a bad call as the last message, and refuse it before any other."""
+        *earlier, _ = self.smallest[self._key]
+        if earlier and _kind(earlier[-1]) in _CALLING_KINDS:
+            other = self.smallest | {self._key: [*earlier, *plain_messages]}
+            self._last_is_innocent = self._fails(other)
 
     def _cut_conversation(self) -> None:
         """Finds the first message that the server refuses, and keeps it as the last.
@@ -138,14 +149,15 @@ class Shrinker:
         return ["any tool" if "tools" in self.smallest else "even the plainest request"]
 
     def _name_messages(self) -> str:
-        def name(path: Path) -> str:
-            message = value_at(self._request, path)
-            kind = isinstance(message, dict) and (message.get("role") or message.get("type"))
-            return spell_path(path) + (f" ({kind})" if kind else "")
+        def name(index: int) -> str:
+            kind = _kind(self._request[self._key][index])
+            return spell_path((self._key, index)) + (f" ({kind})" if kind else "")
 
-        *earlier, last = self._parts((self._key,))
-        context = ", ".join(map(name, earlier[-_MOST_NAMED:]))
-        return f"message {name(last)}" + (f" after {context}" if context else "")
+        left = [int(path[-1]) for path in self._parts((self._key,))]
+        if self._last_is_innocent:
+            return f"message {name(left[-2])}"
+        # What came before it in the user's request explains more than what happens to be left.
+        return f"message {name(left[-1])}" + (f" after {name(left[-1] - 1)}" if left[1:] else "")
 
     def _name_tool(self, path: Path) -> str:
         # The keyword at fault is the deepest one that is left, and rarely a mere `type`.
@@ -161,11 +173,17 @@ class Shrinker:
         inside = list(leaf[start + 1 :])
         while inside and isinstance(inside[-1], int):
             inside.pop()
+        if inside[-2:-1] == ["properties"]:
+            return f"the schema at {spell_path(tuple(inside))} of tool `{name}`"
         if inside:
             return str(Culprit(name, str(inside[-1]), spell_path(tuple(inside[:-1]))))
         if leaf[-1] in _STRUCTURE or isinstance(leaf[-1], int):
             return f"tool `{name}`"
         return f"field `{leaf[-1]}` of tool `{name}`"
+
+
+def _kind(message: Any) -> Any:
+    return isinstance(message, dict) and (message.get("role") or message.get("type"))
 
 
 def _without(value: Any, path: Path, removed: set[Path]) -> Any:

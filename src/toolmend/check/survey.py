@@ -72,6 +72,7 @@ class Survey:
         """The context that the model is loaded with, if the server tells."""
         return (
             token_count(self._listed(self._models_url), "max_model_len")
+            or token_count(self._listed(self._models_url), "meta", "n_ctx")
             or token_count(
                 self._page(f"{self._root}/props"), "default_generation_settings", "n_ctx"
             )

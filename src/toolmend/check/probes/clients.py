@@ -6,6 +6,7 @@ them into the client's API.
 
 from dataclasses import dataclass, field
 
+from toolmend.check.defaults import LEAST_CONTEXT
 from toolmend.check.judge import Wanted
 from toolmend.check.probes import kit
 from toolmend.check.probes.counting import CONTROL, place
@@ -23,6 +24,7 @@ LEAD = "the text beside a call"
 class ClientProfile:
     title: str
     apis: tuple[str, ...]  # the first is the default
+    least_context: int
     opening: list[Json]
     tools: list[Json]
     fields: Json = field(default_factory=dict)
@@ -30,8 +32,6 @@ class ClientProfile:
     # Tools that the client declares only for some models.
     occasional_tools: list[Json] = field(default_factory=list)
     failed_result_fields: Json = field(default_factory=dict)
-    # Its own instructions and tools, and room to work in beside them.
-    least_context: int = 32_768
     # The output limit that it asks for. Some servers refuse one that the context cannot hold.
     output_limit: int = 0
 
@@ -106,6 +106,7 @@ _ADD_ENTRY = kit.tool("add_entry", place(NAMESPACE_TOOLS, "Adds to the diary."),
 CLIENTS = {
     "claude-code": ClientProfile(
         title="Claude Code",
+        least_context=LEAST_CONTEXT["claude-code"],
         apis=("messages",),
         query="?beta=true",
         opening=[
@@ -125,6 +126,7 @@ CLIENTS = {
     ),
     "codex": ClientProfile(
         title="Codex",
+        least_context=LEAST_CONTEXT["codex"],
         apis=("responses",),
         opening=[
             _message("developer", _INSTRUCTIONS),
@@ -160,6 +162,7 @@ CLIENTS = {
     ),
     "opencode": ClientProfile(
         title="opencode",
+        least_context=LEAST_CONTEXT["opencode"],
         apis=("chat",),
         opening=[{"role": "system", "content": _INSTRUCTIONS}, kit.user(_TASK)],
         tools=[_with_schema_version(_READ_FILE), _with_schema_version(_PAUSE)],
@@ -168,6 +171,7 @@ CLIENTS = {
     ),
     "open-webui": ClientProfile(
         title="Open WebUI",
+        least_context=LEAST_CONTEXT["open-webui"],
         apis=("chat", "ollama"),
         opening=[
             kit.user(_SURROUNDINGS),
@@ -175,6 +179,5 @@ CLIENTS = {
             kit.user(_TASK),
         ],
         tools=[_READ_FILE],
-        least_context=16_384,
     ),
 }
