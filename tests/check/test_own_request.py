@@ -91,12 +91,17 @@ def test_a_request_is_found_in_its_wrapper(document, api, encoding):
         ("", "no request"),
         ('{"prompt": "Hi"}', "no request"),
         ('{"messages": [}', "line 1"),
+        ("```json\n// mine\n{}\n```", r"comments are not allowed \(line 2"),
         (json.dumps(CHAT) * 2, "2 requests"),
     ],
 )
 def test_a_bad_file_names_its_cause(content, cause):
     with pytest.raises(ValueError, match=cause):
         read_request(content.encode())
+
+
+def test_a_code_fence_around_the_file_is_ignored():
+    assert read_request(f"```json\r\n{json.dumps(CHAT)}\r\n```\r\n".encode()).body == CHAT
 
 
 def test_an_accepted_request_is_sent_once_and_as_it_is():

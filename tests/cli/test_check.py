@@ -10,12 +10,26 @@ import socket
 import stat
 import subprocess
 import threading
+from unittest import mock
 
 import pytest
 from click.testing import CliRunner
 
-from tests.check.helpers import KEY, command_line, saved, saying, serving, spoiled, toolmend
+from tests.check.helpers import (
+    KEY,
+    InProcessClient,
+    command_line,
+    saved,
+    saying,
+    serving,
+    spoiled,
+    toolmend,
+)
+from toolmend.check.apis import DIALECTS
+from toolmend.check.client import WorkerClient
 from toolmend.check.probes import PROBES
+from toolmend.check.probes.clients import CLIENTS
+from toolmend.cli.check import command
 from toolmend.cli.main import main
 from toolmend.fixture.faults import FAULTS
 
@@ -30,8 +44,10 @@ def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.delenv("TOOLCALL_CHECK_API_KEY", raising=False)
 
 
-def check(*args, **env):
-    return CliRunner().invoke(main, ["check", *args], env=env, catch_exceptions=False)
+def check(*args, client=InProcessClient, **env):
+    """Without a process for each request, unless `client` says so. `toolmend()` always has them."""
+    with mock.patch("toolmend.cli.check_session.WorkerClient", client):
+        return CliRunner().invoke(main, ["check", *args], env=env, catch_exceptions=False)
 
 
 def test_demo_writes_three_private_files_marked_synthetic(tmp_path):
@@ -110,7 +126,9 @@ def test_a_locked_or_wrong_address_is_explained_once(status, hint, tmp_path):
 def test_a_refused_connection_is_explained_once(more):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
-        done = check("--base-url", f"127.0.0.1:{unused.getsockname()[1]}", *more)
+        done = check(
+            "--base-url", f"127.0.0.1:{unused.getsockname()[1]}", *more, client=WorkerClient
+        )
     assert done.exit_code != 0
     assert (done.output.count("refused"), done.output.count("server is running")) == (1, 1)
 
@@ -126,6 +144,11 @@ def test_a_refused_connection_is_explained_once(more):
         (["--output", "o", "--junit", "o/results.json"], "already one of"),
         (["--probes", "echo,nope"], "unknown probe nope"),
         (["--probes", ","], "no probe"),
+        (["--probes", "prompt-intact"], "prompt-intact needs --client"),
+        (["--client", "codex", "--api", "chat"], "codex uses responses"),
+        (["--api", "responses", "--extra-body", '{"input": []}'], "cannot set input"),
+        (["--request", "absent.json"], "No such file"),
+        (["--request", "file"], "not valid JSON"),
         (["--demo"], "give one of"),
         (["--base-url", "ftp://127.0.0.1"], "http://"),
         (["--base-url", f"http://me:{KEY}@127.0.0.1"], "password"),
@@ -166,6 +189,61 @@ def test_list_describes_all_twenty_and_sends_nothing(tmp_path):
         done = check("--list", "--base-url", server.url)
     assert [line.split()[0] for line in done.stdout.splitlines()[1:]] == list(PROBES)
     assert (len(PROBES), server.seen, list(tmp_path.iterdir())) == (20, [], [])
+
+
+def test_the_choices_are_the_apis_and_clients_that_exist():
+    choices = {param.name: getattr(param.type, "choices", None) for param in command.params}
+    assert (list(choices["api"]), list(choices["client"])) == (list(DIALECTS), list(CLIENTS))
+
+
+@pytest.mark.parametrize(
+    ("args", "path"),
+    [
+        (["--client", "claude-code"], "/v1/messages?beta=true"),
+        (["--client", "codex"], "/v1/responses"),
+        (["--client", "open-webui", "--api", "ollama"], "/api/chat"),
+    ],
+)
+def test_a_client_picks_its_api_and_adds_two_probes(args, path, tmp_path):
+    with serving(spoiled()) as server:
+        options = ["--base-url", server.url, "--suite", "core", "--output", "o"]
+        done = check(*options, *args, TOOLCALL_CHECK_API_KEY=KEY)
+    assert (done.exit_code, done.stdout[:10]) == (0, "Works for ")
+    assert {request.path for request in server.seen if request.body} == {path}
+    assert (server.seen[1].headers["x-api-key"] == KEY) is ("messages" in path)
+    ids = [probe["id"] for probe in saved(tmp_path / "o")["probes"]]
+    assert ids == [*CORE, "agent-requests", "prompt-intact"]
+    assert check("--list", *args).stdout.splitlines()[-1].split()[:2] == [
+        "prompt-intact",
+        "--client",
+    ]
+
+
+def test_a_pasted_endpoint_picks_its_api():
+    with serving(spoiled()) as server:
+        done = check("--base-url", f"{server.url}/v1/responses", "--probes", "echo")
+    assert (done.exit_code, server.seen[-1].path) == (0, "/v1/responses")
+
+
+def test_a_refused_request_is_shrunk_and_saved(tmp_path):
+    roles = ("developer", "developer", "user")
+    request = {"model": "mine", "input": [{"role": r, "content": "My diary"} for r in roles]}
+    (tmp_path / "request.json").write_text(json.dumps(request))
+    with serving(spoiled(FAULTS["strict-system"].spoil)) as server:
+        done = check("--base-url", server.url, "--request", "request.json", "--output", "o")
+    assert (done.exit_code, server.seen[0].path, server.seen[0].body) == (
+        1,
+        "/v1/responses",
+        request,
+    )
+    assert done.stdout.startswith("Does not work.\nWhy: the server refuses message $.input[1]")
+    assert "shrinking, request 1 of at most 150" in done.stderr
+    smallest = tmp_path / "o" / "smallest-request.json"
+    assert "o/smallest-request.json" in done.stdout
+    assert (
+        json.loads(smallest.read_text())["input"] == [{"role": "developer", "content": "text"}] * 2
+    )
+    assert stat.S_IMODE(smallest.stat().st_mode) == 0o600
 
 
 def test_concurrency_runs_requests_side_by_side():

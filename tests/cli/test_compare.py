@@ -4,6 +4,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+from tests.check.helpers import run_probes, serving, spoiled
 from toolmend.cli.main import main
 
 # Written by release 0.1.0. Every later release must still read it, so it is never regenerated.
@@ -57,6 +58,18 @@ def test_a_run_of_the_first_release_is_read(tmp_path):
     assert rows["echo"] == ["pass", "2/2", "pass", "2/2", "fail", "regressed"]
     assert rows["nested-stream"] == ["fail", "0/2", "fail", "0/2", "not", "run"]
     assert done.exit_code == 1
+
+
+def test_it_opens_beside_a_run_of_a_client(tmp_path):
+    with serving(spoiled()) as server:
+        results = run_probes(server.url, "echo,agent-requests", agent="codex").results()
+    (tmp_path / "results.json").write_text(json.dumps(results))
+    done = compare(SAVED, tmp_path)
+    rows = {line.split()[0]: line.split()[1:] for line in done.stdout.splitlines() if line}
+    assert rows["(api)"] == ["chat", "responses", "(codex)"]
+    assert rows["echo"] == ["pass", "2/2", "pass"]
+    assert rows["agent-requests"] == ["not", "run", "pass"]
+    assert done.exit_code == 0
 
 
 @pytest.mark.parametrize("flags", [[], ["--markdown"]])
