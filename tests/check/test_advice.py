@@ -51,10 +51,13 @@ def test_only_this_servers_settings_are_given(pages, kind, setting):
     assert [name for name in ServerKind if name in found["advice"]] == [kind]
 
 
-def test_an_unknown_server_gets_every_servers_settings():
-    recognised, found = check(with_pages({"/api/version": {"version": "1", "by": "x"}}, LEAKING))
+def test_an_unknown_server_gets_no_other_servers_settings_but_the_parsers_name():
+    pages = {"/api/version": {"version": "1", "by": "another"}}
+    recognised, found = check(with_pages(pages, LEAKING))
     assert recognised is None
-    assert all(name in found["advice"] for name in ServerKind)
+    assert "vLLM: use --enable-auto-tool-choice with --tool-call-parser qwen3" in found["advice"]
+    _, found = check(with_pages(pages, spoiled(FAULTS["swallowed"].spoil)))
+    assert not [name for name in ServerKind if name in found["advice"]]
 
 
 def test_a_healthy_server_is_asked_nothing_about_itself():
@@ -72,7 +75,7 @@ def test_a_healthy_server_is_asked_nothing_about_itself():
             *(400, 'tool_choice="required" requires --tool-call-parser to be set'),
             *("no-tool-support", "--enable-auto-tool-choice", "--force"),
         ),
-        (404, "Conversation roles must alternate", "template-refused", "template", "--base-url"),
+        (404, "Conversation roles must alternate", "template-refused", "template", "--"),
         (404, "'dict object' has no attribute 'a'", "unexplained-404", "template", "not know"),
         (404, "model 'm' not found", "model-missing", "--model", "--base-url"),
         (503, "Loading model", "busy", "Wait", "--"),
@@ -112,6 +115,7 @@ def test_a_count_that_never_changes_shows_no_loss():
     [
         ({"/props": {"default_generation_settings": {"n_ctx": 8192}}}, "8,192 .* --ctx-size$"),
         ({"/props": {"default_generation_settings": {"n_ctx": 48000}}}, None),
+        ({"/v1/models": listing(meta={"n_ctx": 4096})}, "4,096 .* about 48,000$"),
         ({"/v1/models": listing(owned_by="vllm", max_model_len=65536)}, "80,000.*max-model-len$"),
         (
             {

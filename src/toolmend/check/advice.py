@@ -38,7 +38,7 @@ _ADVICE = {
     "http-429": "The server is limiting requests. Lower --concurrency, or wait and run again.",
     "http": "The server's log should say why it failed this request.",
     "reported": "The server's log should say why it sent an error in place of the reply.",
-    "context": "The request does not fit the server's context.",
+    "context": "The request does not fit the server's context, so make that larger.",
     "output-limit": "The request's output limit does not fit the server's context.",
     "busy": "The server is busy, or still loading the model. Wait, and run again.",
     "crashed": "The server or its model has crashed, or lacks memory. Look in its log.",
@@ -48,7 +48,7 @@ _ADVICE = {
     "(it usually ends in /v1).",
     "unknown-route": "The server does not offer this API. If its Chat Completions work at this "
     "address, the proxy can translate.",
-    "no-tool-support": "The server has no tool calling for this model.",
+    "no-tool-support": "Tool calling is turned off, or this model's template has none.",
     "template-refused": "The model's chat template refuses this conversation. Use a more "
     "lenient template.",
     "past-call-refused": "The server refuses an earlier call, usually because its arguments are "
@@ -83,7 +83,7 @@ _ADVICE = {
     "with `length` as unfinished, and allow enough tokens.",
     "leak-none": 'The model still sees the tools under tool_choice "none". Leave `tools` out of '
     "requests that must not call one.",
-    "think-tags": "The server leaves the reasoning in the content.",
+    "think-tags": "The reasoning stays in the content, so turn on the server's reasoning parser.",
     "choice-ignored": "The server does not enforce tool_choice, so clients must not rely on it.",
     "mistyped": "The value is right and its JSON type is wrong, as when a parser does not follow "
     "the schema. Update the server, or simplify the schema.",
@@ -151,6 +151,7 @@ _SETTINGS = {
     **dict.fromkeys(("tools-dropped", "prompt-dropped", "results-dropped"), settings.TEMPLATE),
 }
 _LEAKS = ("leak", "leak-reasoning")
+_SERVERS_WITH_PARSER_FLAGS = (ServerKind.VLLM, ServerKind.SGLANG, ServerKind.LLAMA_CPP)
 _PARSER_FAULTS = (*_LEAKS, "swallowed", "maybe-swallowed", "parser-error")
 
 
@@ -170,5 +171,7 @@ def advice_for(code: str, family: str | None = None, server: ServerKind | None =
         general = f"The model wrote a call {written}, and the server did not parse it."
     else:
         general = _ADVICE[code]
-    by_server = settings.parser_settings(family) if code in _PARSER_FAULTS else _SETTINGS.get(code)
-    return f"{general} {settings.spell_settings(by_server or {}, server)}".strip()
+    known = settings.parser_settings(family) if code in _PARSER_FAULTS else _SETTINGS.get(code, {})
+    # A gateway may hide the server, and the parser's name is hard to find out.
+    servers = _SERVERS_WITH_PARSER_FLAGS if server is None and code in _LEAKS else (server,)
+    return " ".join([general, *(settings.spell_setting(known, kind) for kind in servers)]).strip()

@@ -27,7 +27,6 @@ from toolmend.check.tokens import undelivered_tokens
 from toolmend.redact import MASK, Redactor, is_credential
 
 QUOTE_CHARS = 90
-MARKUP_CHARS = 30
 
 _CONTEXT_ERROR = re.compile(
     r"context[ _-]?(size|length|window|limit)|max(imum|_model|_seq)[ _](model |seq\w* )?len"
@@ -53,9 +52,9 @@ class Judge:
         self.reply = reply
         self._redactor = redactor
 
-    def quote(self, value: Any, start: int = 0, limit: int = QUOTE_CHARS) -> str:
+    def quote(self, value: Any, start: int = 0) -> str:
         """The value as JSON, shortened. Of a long string, the part around `start`."""
-        masked = self._redactor.data(value)
+        masked, limit = self._redactor.data(value), QUOTE_CHARS
         if not isinstance(masked, str):
             text = json.dumps(masked, ensure_ascii=False)
             return text if len(text) <= limit else text[:limit] + "…"
@@ -143,7 +142,7 @@ class Judge:
                 raise self.leak(place, *found)
 
     def leak(self, place: str, family: str | None, start: int = 0) -> Finding:
-        shown = self.quote(getattr(self.reply, place), start, MARKUP_CHARS)
+        shown = self.quote(getattr(self.reply, place), start)
         if self.reply.calls:
             code, reason = "leak", f"call markup leaked into content beside the call: {shown}"
         elif self._was_cut():

@@ -65,7 +65,6 @@ def parser_settings(family: str | None) -> ByServer:
     }
 
 
-def spell_settings(settings: ByServer, server: ServerKind | None) -> str:
-    """This server's setting alone. Of an unknown server, every one that might apply."""
-    kinds = [kind for kind in settings if server in (None, kind)]
-    return " ".join(f"{kind}: {settings[kind]}." for kind in kinds)
+def spell_setting(settings: ByServer, server: ServerKind | None) -> str:
+    """This server's setting as a sentence, or nothing."""
+    return f"{server}: {settings[server]}." if server and server in settings else ""

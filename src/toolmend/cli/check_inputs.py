@@ -17,12 +17,12 @@ from toolmend.check.client import Connection
 from toolmend.check.defaults import DEFAULT_KEY_VARIABLE
 from toolmend.check.endpoint import candidate_bases, pasted_api
 from toolmend.check.probes.clients import CLIENTS, ClientProfile
-from toolmend.check.reports.wording import printable
 from toolmend.check.requestfile import SavedRequest, read_request
 from toolmend.check.run import Plan
 from toolmend.check.toolfile import ToolFile, read_tools
 from toolmend.check.trial import PROBE_FIELDS
 from toolmend.cli.errors import BadUsage
+from toolmend.printable import printable
 
 Content = TypeVar("Content")
 

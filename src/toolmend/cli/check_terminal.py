@@ -11,9 +11,9 @@ from typing import TextIO
 from toolmend.check.probes import NEEDED_OPTIONS, SUITES
 from toolmend.check.probes.kit import Probe
 from toolmend.check.reports import wording
-from toolmend.check.reports.wording import printable
 from toolmend.check.run import Plan, Progress
 from toolmend.check.strict_json import Json
+from toolmend.printable import printable
 
 # Below this width the last column would be a sliver, so it goes under its row.
 _LEAST_LAST_COLUMN = 44

@@ -10,7 +10,7 @@ from toolmend.check.probes.counting import (
     one_token_request,
     places_in,
 )
-from toolmend.check.server_settings import CONTEXT, spell_settings
+from toolmend.check.server_settings import CONTEXT, spell_setting
 from toolmend.check.strict_json import Json
 from toolmend.check.survey import ServerKind
 from toolmend.check.trial import Evidence, Trial
@@ -105,7 +105,8 @@ def _warn_of_a_small_context(client: ClientProfile, trial: Trial) -> None:
     if server in _RESERVE_THE_OUTPUT:
         needed += client.output_limit
     if size < needed:
-        trial.warnings.append(
+        warning = (
             f"the server's context of {size:,} tokens is too small for {client.title}, which "
-            f"needs about {needed:,}. {spell_settings(CONTEXT, server).removesuffix('.')}"
+            f"needs about {needed:,}. {spell_setting(CONTEXT, server)}"
         )
+        trial.warnings.append(warning.rstrip(". "))

@@ -12,6 +12,7 @@ from markupsafe import Markup
 from toolmend.check.finding import PASS
 from toolmend.check.reports import wording
 from toolmend.check.strict_json import Json, shared_start
+from toolmend.printable import printable
 
 # The page stays small enough to read. trace.json has the rest.
 MOST_RUNS_SHOWN = 3
@@ -45,7 +46,7 @@ def render_html(results: Json, trace: Json) -> str:
 
 def _visible(value: Any) -> Any:
     is_text = isinstance(value, str) and not isinstance(value, Markup)
-    return wording.printable(value, keep="\n\t") if is_text else value
+    return printable(value, keep="\n\t") if is_text else value
 
 
 def _pretty(value: Any) -> str:
@@ -54,7 +55,7 @@ def _pretty(value: Any) -> str:
 
 def _flags_whole(text: str) -> Markup:
     """The text, marked so that no line breaks at a hyphen inside a flag."""
-    pieces = _FLAG.split(wording.printable(text))
+    pieces = _FLAG.split(printable(text))
     flag = Markup('<span class="flag">{}</span>')
     return Markup().join(flag.format(p) if number % 2 else p for number, p in enumerate(pieces))
 

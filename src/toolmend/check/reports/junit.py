@@ -5,8 +5,8 @@ from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
 from toolmend.check.finding import ERROR, FAIL, PASS
 from toolmend.check.reports import wording
-from toolmend.check.reports.wording import printable
 from toolmend.check.strict_json import Json
+from toolmend.printable import printable
 
 _ELEMENTS = {FAIL: "failure", ERROR: "error"}
 

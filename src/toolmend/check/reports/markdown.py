@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 
 from toolmend.check.reports import wording
 from toolmend.check.strict_json import Json
+from toolmend.printable import printable
 
 _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "|": "&#124;", "`": "&#96;"}
 # Besides Markdown's own syntax: what GitHub would turn into a link or a formula.
@@ -15,7 +16,7 @@ _MENTION = re.compile(r"@(?=\w)|#(?=\d)")
 
 def escape(text: object) -> str:
     """One line that renders as the text itself, in a table cell too."""
-    line = _MENTION.sub("\\g<0>\0", wording.printable(text))
+    line = _MENTION.sub("\\g<0>\0", printable(text))
     line = _SYNTAX.sub(lambda match: _ENTITIES.get(match[0], "\\" + match[0]), line)
     # Only a zero-width space keeps @name from notifying someone.
     return line.replace("\0", "&#8203;")
@@ -32,7 +33,7 @@ def render_markdown(results: Json) -> str:
     if why := wording.why(results):
         blocks.append(escape(why))
     if results["proxy_command"]:
-        command = wording.printable(results["proxy_command"])
+        command = printable(results["proxy_command"])
         blocks += [escape(wording.proxy_offer(results)), f"    {command}"]
     if results["synthetic"]:
         blocks.append(f"**{wording.SYNTHETIC}**")

@@ -1,7 +1,5 @@
 """The sentences and figures that every format shares, made from results.json."""
 
-import re
-import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -17,21 +15,6 @@ SYNTHETIC = (
     "and says nothing about any model."
 )
 REDACTION = "Redaction is best effort. Inspect these files before sharing them."
-
-_BEYOND_ASCII = re.compile(r"[^ -~]")
-# Control and format characters (which can reorder text), line breaks, and what no encoding takes.
-_UNPRINTABLE = ("Cc", "Cf", "Zl", "Zp", "Cs")
-
-
-def printable(text: object, keep: str = "") -> str:
-    """The text with each control character, other than those in `keep`, spelt as an escape."""
-
-    def spell(match: re.Match[str]) -> str:
-        char = match.group()
-        unsafe = unicodedata.category(char) in _UNPRINTABLE or char in "\ufffe\uffff"
-        return char.encode("unicode_escape").decode() if unsafe and char not in keep else char
-
-    return _BEYOND_ASCII.sub(spell, str(text))
 
 
 def tally(counts: dict[str, int]) -> str:
@@ -98,13 +81,13 @@ def endpoint(results: Json) -> str:
 
 def passed_runs(probe: Json) -> str:
     decided = probe["passed"] + probe["failed"]
-    return f"passed {probe['passed']} of {decided or probe['runs']}"
+    return f"passed {probe['passed']} of {decided}" if decided else f"{probe['runs']} undecided"
 
 
 def rate(probe: Json) -> str:
     """Such as "passed 4 of 5 (95% CI 38%-96%)"."""
     if probe["interval"] is None:
-        return f"{probe['runs']} undecided"
+        return passed_runs(probe)
     low, high = probe["interval"]
     undecided = probe["runs"] - probe["passed"] - probe["failed"]
     rest = f", {undecided} undecided" if undecided else ""
