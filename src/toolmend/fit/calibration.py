@@ -5,14 +5,14 @@ padding, every text arrived. Comparing with and without a text would not do: rol
 though the text is dropped, and a default system prompt replaces a missing one.
 """
 
-from collections.abc import Awaitable, Callable, Iterator, Set
+from collections.abc import Awaitable, Callable, Set
 from enum import Enum, auto
 from itertools import count
 
 from toolmend.fit.content import said
 from toolmend.fit.features import Feature
-from toolmend.fit.fitted import CHAT, OLLAMA
-from toolmend.fit.native_probes import OWN_PROBES, WRITERS, Pad
+from toolmend.fit.fitted import CHAT, MESSAGES, OLLAMA, RESPONSES
+from toolmend.fit.native_probes import OWN_PROBES, Pad, chat_as_messages, chat_as_responses
 from toolmend.fit.ollama_form import chat_to_ollama
 from toolmend.fit.probes import GENERAL_CURES, PROBES, FeatureProbe, Script
 from toolmend.fit.rewrites import AS_IT_CAME, Plan, Rewrite
@@ -50,55 +50,58 @@ TokenCount = int | Uncounted
 # Gives the prompt tokens of a request in an API. It is asked the same things again and again.
 CountTokens = Callable[[str, Object], Awaitable[TokenCount]]
 _Write = Callable[[Pad], Object]
+_FROM_CHAT: dict[str, Callable[[Object], Object]] = {
+    CHAT: dict,
+    MESSAGES: chat_as_messages,
+    RESPONSES: chat_as_responses,
+    OLLAMA: chat_to_ollama,
+}
 
 
 class Calibration:
     def __init__(self, api: str, count_tokens: CountTokens) -> None:
-        """`api` is the client's."""
+        """`api` is the one that rewritten requests go out on: Chat, or Ollama's."""
         self._api = api
-        self._chat_api = OLLAMA if api == OLLAMA else CHAT
         self._count = count_tokens
         self._tokens_per_word = 0.0
+        self.counts_tokens = False
+        self.refuses_everything = False
 
-    async def is_possible(self) -> bool:
-        """Must be asked first. Sends the simplest probe."""
+    async def begin(self) -> None:
+        """Sends the simplest probe. Unless the server `counts_tokens`, no other may follow."""
         counts: list[int] = []
         # The last is there for servers that leave what they have cached out of the count.
         for words in (0, _MEASURED_WORDS, _MEASURED_WORDS // 2):
             request = {"messages": [said("user", "Say" + _WORD * (1 + words))]}
-            if isinstance(tokens := await self._count(self._chat_api, request), Uncounted):
-                return False
+            if isinstance(tokens := await self._count(self._api, request), Uncounted):
+                self.refuses_everything = tokens is Uncounted.REFUSED
+                return
             counts.append(tokens)
         plain, full, half = counts
         self._tokens_per_word = (full - plain) / _MEASURED_WORDS
-        return full > plain and abs(self._words(half - plain) - _MEASURED_WORDS / 2) < 2
+        if full > plain:
+            error = self._words(half - plain) - _MEASURED_WORDS / 2
+            self.counts_tokens = abs(error) < _TOLERATED_WORDS
 
-    async def needs_translation(self, features: Set[Feature]) -> bool:
+    async def needs_translation(self, api: str, features: Set[Feature]) -> bool:
         """Whether the server's own Messages or Responses route refuses or drops any of these."""
         if Feature.TOOLS in features:
             features = features | _OF_EVERY_AGENT
-        for write in self._native_probes(features):
-            if await self._arrival(self._api, write) in (_Arrival.IN_PART, _Arrival.REFUSED):
+        writes = [write for each, write in OWN_PROBES[api].items() if each in features]
+        writes += [_writing(api, features, PROBES[each]) for each in PROBES if each in features]
+        for write in writes:
+            if await self._arrival(api, write) in (_Arrival.IN_PART, _Arrival.REFUSED):
                 return True
-        # No text shows whether an image arrived, and only the Chat form leaves a note for one.
-        return Feature.IMAGE_RESULT in features and await self._drops_result_image(features)
+        return Feature.IMAGE_RESULT in features and await self._drops_result_image(api, features)
 
-    def _native_probes(self, features: Set[Feature]) -> Iterator[_Write]:
-        yield from (write for each, write in OWN_PROBES[self._api].items() if each in features)
-        yield from (self._native(features, PROBES[each]) for each in PROBES if each in features)
-
-    def _native(
-        self, features: Set[Feature], probe: FeatureProbe, plan: Plan = AS_IT_CAME
-    ) -> _Write:
-        return lambda pad: WRITERS[self._api](plan.apply(Script(features, pad).request(probe))[0])
-
-    async def _drops_result_image(self, features: Set[Feature]) -> bool:
-        probe = PROBES[Feature.IMAGE_RESULT]
-        with_image, with_note = [
-            await self._count(self._api, _padded(self._native(features, probe, plan), {})[0])
-            for plan in (AS_IT_CAME, Plan.of(Rewrite.IMAGES))
-        ]
-        return isinstance(with_image, int) and isinstance(with_note, int) and with_image < with_note
+    async def _drops_result_image(self, api: str, features: Set[Feature]) -> bool:
+        """An image takes more tokens than the note that could stand in its place."""
+        counts = []
+        for plan in (AS_IT_CAME, Plan.of(Rewrite.IMAGES)):
+            write = _writing(api, features, PROBES[Feature.IMAGE_RESULT], plan)
+            counts.append(await self._count(api, _padded(write, {})[0]))
+        image, note = counts
+        return isinstance(image, int) and isinstance(note, int) and image < note
 
     async def cures(self, features: Set[Feature], plan: Plan) -> Plan:
         """`plan`, and what else it takes for all of these features to reach the prompt."""
@@ -112,20 +115,13 @@ class Calibration:
         accepted = None
         for cure in (AS_IT_CAME, *probe.cures, *(own | cure for cure in GENERAL_CURES)):
             arrival = await self._arrival(
-                self._chat_api, self._fitted(features, probe, plan | cure)
+                self._api, _writing(self._api, features, probe, plan | cure)
             )
             if arrival in (_Arrival.WHOLE, _Arrival.UNKNOWN):
                 return plan | cure
             if arrival is _Arrival.IN_PART and accepted is None:
                 accepted = cure
         return plan | (accepted or AS_IT_CAME)
-
-    def _fitted(self, features: Set[Feature], probe: FeatureProbe, plan: Plan) -> _Write:
-        def write(pad: Pad) -> Object:
-            request, _ = plan.apply(Script(features, pad).request(probe))
-            return chat_to_ollama(request) if self._api == OLLAMA else request
-
-        return write
 
     async def _arrival(self, api: str, write: _Write) -> _Arrival:
         plain_request, texts = _padded(write, {})
@@ -148,8 +144,19 @@ class Calibration:
         return tokens / self._tokens_per_word
 
 
+def _writing(
+    api: str, features: Set[Feature], probe: FeatureProbe, plan: Plan = AS_IT_CAME
+) -> _Write:
+    return lambda pad: _FROM_CHAT[api](plan.apply(Script(features, pad).request(probe))[0])
+
+
 def _padded(write: _Write, widths: dict[int, int]) -> tuple[Object, int]:
     """Gives the request and the number of its texts. Each ends alike, however it is padded."""
     places = count()
-    request = write(lambda text: text + _WORD * (1 + widths.get(next(places), 0)))
-    return request, next(places)
+
+    def pad(text: str) -> str:
+        # Numbered, as some templates find the last of the user's messages by its text.
+        place = next(places)
+        return f"{text} {place}" + _WORD * (1 + widths.get(place, 0))
+
+    return write(pad), next(places)

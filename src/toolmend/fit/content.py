@@ -11,6 +11,11 @@ Content = str | list[Object]
 SYSTEM_ROLES = ("system", "developer")
 # llama.cpp reads the first and Ollama the second, and each ignores the other.
 REASONING_KEYS = ("reasoning_content", "reasoning")
+# Servers take these under the same names in every API, though not every API defines them.
+SHARED_FIELDS = (
+    *("model", "stream", "temperature", "top_p", "top_k", "min_p", "seed", "chat_template_kwargs"),
+    *("presence_penalty", "frequency_penalty", "repeat_penalty", "repetition_penalty"),
+)
 PARAGRAPH = "\n\n"
 _TEXT_KEYS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}
 
@@ -101,6 +106,10 @@ def tool_result(call_id: object, content: object) -> Object:
 def function_tool(name: str, description: str, schema: Object) -> Object:
     function = {"name": name, "description": description, "parameters": schema}
     return {"type": "function", "function": function}
+
+
+def schema_format(name: str, schema: object) -> Object:
+    return {"type": "json_schema", "json_schema": {"name": name, "schema": schema}}
 
 
 def assistant(content: object, reasoning: str, calls: list[Object]) -> Object:

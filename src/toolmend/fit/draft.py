@@ -1,11 +1,12 @@
 """One request, decoded once, from which each of its forms is written."""
 
 from functools import cached_property
+from typing import NamedTuple
 
 from toolmend.fit.bodies import digest, encoded, read_body, write_body
-from toolmend.fit.content import calls_in, function_of, only, said
-from toolmend.fit.features import Feature, chat_features, own_features
-from toolmend.fit.fields import LIMIT_FIELDS, THINKING_FIELDS, unstreamed
+from toolmend.fit.content import only, said, without
+from toolmend.fit.features import Feature, chat_features, own_features, own_kinds
+from toolmend.fit.fields import LIMIT_FIELDS, THINKING_FIELDS
 from toolmend.fit.fitted import (
     CHAT,
     MESSAGES,
@@ -18,14 +19,20 @@ from toolmend.fit.fitted import (
 )
 from toolmend.fit.from_messages import messages_to_chat
 from toolmend.fit.from_responses import input_items, needs_stored_state, responses_to_chat
-from toolmend.fit.ollama_form import chat_to_ollama, ollama_to_chat
+from toolmend.fit.ollama_form import chat_to_ollama, for_chat_route, is_loose, ollama_to_chat
 from toolmend.fit.prompted import force_call
-from toolmend.fit.rewrites import Plan, Rewrite
+from toolmend.fit.rewrites import AS_IT_CAME, Plan, Rewrite
 from toolmend.wire.jsonio import Object, as_object
 
 _TO_CHAT = {MESSAGES: messages_to_chat, RESPONSES: responses_to_chat, OLLAMA: ollama_to_chat}
 _WITH_USAGE = {"include_usage": True}
-_OLLAMA_FORM = "ollama-form"
+
+
+class Shapes(NamedTuple):
+    """Digests of all that may make a server refuse a request, and of none of its conversation."""
+
+    any_tools: bytes
+    these_tools: bytes
 
 
 def with_usage(request: Fitted) -> Fitted | None:
@@ -62,7 +69,7 @@ class Draft:
         if wanted.model:
             request = request | {"model": wanted.model}
         if wanted.whole and self._came.streamed:
-            request = unstreamed(request)
+            request = without(request, "stream_options") | {"stream": False}
         if wanted.want_usage and self._streamed and self.api == CHAT:
             options = as_object(request.get("stream_options")) | _WITH_USAGE
             request = request | {"stream_options": options}
@@ -75,8 +82,6 @@ class Draft:
     @cached_property
     def chat(self) -> Object:
         chat = _TO_CHAT[self.api](self.request) if self.api in _TO_CHAT else self.request
-        if self.translates and self._streamed:
-            chat = chat | {"stream_options": _WITH_USAGE}
         return force_call(chat) if self._amendments.force_call else chat
 
     @cached_property
@@ -84,35 +89,54 @@ class Draft:
         return self.api == RESPONSES and needs_stored_state(self.request)
 
     @cached_property
+    def _kinds(self) -> set[str]:
+        return own_kinds(self.api, self.request)
+
+    @cached_property
     def features(self) -> frozenset[Feature]:
-        return frozenset(chat_features(self.chat) | own_features(self.api, self.request))
+        return frozenset(chat_features(self.chat) | own_features(self.api, self._kinds))
 
     def features_under(self, plan: Plan) -> frozenset[Feature]:
         """Those that are left to probe when `plan` is applied in any case."""
         if not plan:
             return self.features
         # Tools that move into the prompt must still be seen to arrive.
-        return frozenset(chat_features(plan.apply(self.chat)[0]) | self.features & {Feature.TOOLS})
+        kept = self.features & {Feature.TOOLS}
+        return frozenset(chat_features(self.rewritten(plan)[0]) | kept)
 
     @cached_property
-    def shape(self) -> bytes:
-        """A digest of all that may make a server refuse the request, and of none of its text."""
+    def shapes(self) -> Shapes:
         chat = self.chat
         choice = chat.get("tool_choice")
-        traits = [
-            self.api,
-            sorted(feature.value for feature in self.features),
-            sorted(self.request),
-            [self._streamed, self.needs_stored_state, self._amendments.prompt_tools],
-            choice.get("type") if isinstance(choice, dict) else choice,
-            only(chat, *THINKING_FIELDS),
-            [limit.bit_length() for key in LIMIT_FIELDS if type(limit := chat.get(key)) is int],
-        ]
-        return digest(traits)
+        shape = digest(
+            [
+                self.api,
+                sorted(feature.value for feature in self.features),
+                sorted(self._kinds),
+                sorted(self.request),
+                [self._streamed, self.needs_stored_state, self._amendments.prompt_tools],
+                choice.get("type") if isinstance(choice, dict) else choice,
+                only(chat, *THINKING_FIELDS),
+                [limit.bit_length() for key in LIMIT_FIELDS if type(limit := chat.get(key)) is int],
+            ]
+        )
+        return Shapes(shape, shape + digest(self.request.get("tools")))
 
-    @cached_property
-    def shape_and_tools(self) -> bytes:
-        return self.shape + digest(self.request.get("tools"))
+    def route(self, plan: Plan) -> str:
+        """The API that a rewritten request goes out on. Ollama reads options on its own only."""
+        return OLLAMA if self.api == OLLAMA and Rewrite.VIA_CHAT not in plan else CHAT
+
+    def rewritten(self, plan: Plan) -> tuple[Object, list[Rewrite]]:
+        """In the Chat form, with the rewrites that changed something."""
+        if not self._streamed:
+            plan = Plan(plan.rewrites - {Rewrite.UNSTREAMED}, plan.dropped_fields)
+        if self.route(plan) == self.api:
+            return plan.apply(self.chat)
+        chat = for_chat_route(self.chat) if self.api == OLLAMA else self.chat
+        if self._streamed:
+            chat = chat | {"stream": True, "stream_options": _WITH_USAGE}
+        request, applied = plan.apply(chat)
+        return request, [Rewrite.VIA_CHAT, *applied]
 
     def form(self, plan: Plan) -> Fitted:
         if not plan:
@@ -121,45 +145,24 @@ class Draft:
             return Fitted(self.api, write_body(self.request), self._streamed)
         if self.needs_stored_state:
             raise Unfittable("stored-state")
-        request, applied = plan.apply(self.chat)
-        if not self._streamed and Rewrite.UNSTREAMED in applied:
-            applied.remove(Rewrite.UNSTREAMED)
-        names = [str(rewrite) for rewrite in applied]
-        if self.translates:
-            names.insert(0, str(Rewrite.VIA_CHAT))
-        elif self.api == OLLAMA:
+        request, applied = self.rewritten(plan)
+        if (api := self.route(plan)) == OLLAMA:
             request = chat_to_ollama(request)
-            if not names and _is_loose(self.request):
-                names.append(_OLLAMA_FORM)
-        if not names:
-            return self.form(Plan())
-        held = Rewrite.CALL_SCHEMA in applied and "response_format" not in plan.dropped_fields
+            applied += [Rewrite.OLLAMA_FORM] if is_loose(self.request) else []
+        if not applied:
+            return self.form(AS_IT_CAME)
         return Fitted(
-            api=CHAT if self.translates else self.api,
+            api=api,
             body=write_body(request),
-            streamed=self._streamed and Rewrite.UNSTREAMED not in plan,
-            rewrites=tuple(names),
+            streamed=self._streamed and Rewrite.UNSTREAMED not in applied,
+            rewrites=tuple(map(str, applied)),
             tools_in_prompt=Rewrite.DESCRIBE_TOOLS in applied,
-            held_to_schema=held,
+            held_to_schema=Rewrite.CALL_SCHEMA in applied
+            and "response_format" not in plan.dropped_fields,
         )
-
-    def countable(self, plan: Plan) -> Object:
-        """What makes up the prompt, in the Chat form."""
-        return only(plan.apply(self.chat)[0], "messages", "tools", "chat_template_kwargs")
 
 
 def _as_item(message: Object) -> Object:
     # llama.cpp takes an assistant's message only with its type and its parts spelled out.
     kind = "output_text" if message["role"] == "assistant" else "input_text"
     return message | {"type": "message", "content": [{"type": kind, "text": message["content"]}]}
-
-
-def _is_loose(request: Object) -> bool:
-    """Whether an Ollama request has content as a list, or arguments as a string."""
-    return any(
-        isinstance(message.get("content"), list)
-        or any(
-            not isinstance(function_of(call).get("arguments"), dict) for call in calls_in(message)
-        )
-        for message in request["messages"]
-    )

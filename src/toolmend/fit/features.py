@@ -19,7 +19,7 @@ from toolmend.fit.fitted import MESSAGES, RESPONSES
 from toolmend.fit.history import Round, has_valid_arguments, is_short_id, rounds
 from toolmend.fit.roles import leading_systems
 from toolmend.fit.schemas import UNIONS, beyond_grammars, children
-from toolmend.wire.jsonio import Object, as_object, objects_in
+from toolmend.wire.jsonio import Object, as_object, as_text, objects_in
 from toolmend.wire.tools import RESPONSES_DECLARING_ITEMS, TOOL_SEARCH
 
 
@@ -31,6 +31,7 @@ class Feature(Enum):
     OPENING = auto()  # every request has it
     DIALOGUE = auto()
     LIST_CONTENT = auto()
+    LIST_SYSTEM = auto()
     SEVERAL_SYSTEMS = auto()
     LATE_SYSTEM = auto()
     USER_TWICE = auto()
@@ -76,10 +77,24 @@ _NEIGHBOURS = {
     ("tool", "system"): Feature.SYSTEM_AFTER_RESULT,
     ("tool", "developer"): Feature.SYSTEM_AFTER_RESULT,
 }
+_LISTS = {"tool": Feature.LIST_RESULT, **dict.fromkeys(SYSTEM_ROLES, Feature.LIST_SYSTEM)}
 _OBJECTS_UNDER = {
     "items": Feature.OBJECTS_IN_ARRAY,
     "prefixItems": Feature.OBJECTS_IN_ARRAY,
     **dict.fromkeys((*UNIONS, "allOf"), Feature.OBJECTS_IN_UNION),
+}
+_OWN_KINDS = {
+    MESSAGES: {
+        "document": Feature.DOCUMENT,
+        "search_result": Feature.DOCUMENT,
+        "tool_addition": Feature.ADDED_TOOL,
+    },
+    RESPONSES: {
+        "namespace": Feature.NAMESPACE,
+        "custom": Feature.CUSTOM_TOOL,
+        "custom_tool_call": Feature.CUSTOM_TOOL,
+        **dict.fromkeys((TOOL_SEARCH, *RESPONSES_DECLARING_ITEMS), Feature.ADDED_TOOL),
+    },
 }
 _PLAIN_KEYWORDS = frozenset({"type", "description", "title"})
 
@@ -109,7 +124,7 @@ def _of_roles(messages: Messages) -> Iterator[Feature]:
         Feature.SEVERAL_SYSTEMS: count > 1,
         Feature.DEVELOPER: "developer" in roles,
         Feature.LATE_SYSTEM: any(role in rest for role in SYSTEM_ROLES),
-        Feature.DIALOGUE: "assistant" in rest,
+        Feature.DIALOGUE: "assistant" in rest and "tool" not in rest,  # CALLS covers it
         Feature.ASSISTANT_FIRST: rest[:1] != ["user"],
     }
     yield from (feature for feature, is_present in present.items() if is_present)
@@ -120,10 +135,10 @@ def _of_contents(messages: Messages) -> Iterator[Feature]:
     for message in messages:
         content = message.get("content")
         if isinstance(content, list):
-            is_result = message.get("role") == "tool"
-            yield Feature.LIST_RESULT if is_result else Feature.LIST_CONTENT
+            role = str(message.get("role"))
+            yield _LISTS.get(role, Feature.LIST_CONTENT)
             if media_in(content):
-                yield Feature.IMAGE_RESULT if is_result else Feature.IMAGE
+                yield Feature.IMAGE_RESULT if role == "tool" else Feature.IMAGE
         elif not content and message.get("role") != "tool" and not message.get("tool_calls"):
             yield Feature.EMPTY_MESSAGE
 
@@ -174,23 +189,17 @@ def _of_function(function: Object) -> Iterator[Feature]:
         waiting += children(node)
 
 
-def own_features(api: str, request: Object) -> set[Feature]:
-    """Those that translation to Chat does away with."""
+def own_kinds(api: str, request: Object) -> set[str]:
+    """The types of tools, items and blocks, which translation to Chat does away with."""
     if api == RESPONSES:
-        entries = objects_in(request.get("tools")) + objects_in(request.get("input"))
+        entries = objects_in(request.get("input"))
     elif api == MESSAGES:
         entries = [b for message in request["messages"] for b in objects_in(message.get("content"))]
     else:
         return set()
-    kinds = {str(entry.get("type")) for entry in entries}
-    return {feature for kind, feature in _OWN_KINDS.items() if kind in kinds}
+    entries += objects_in(request.get("tools"))
+    return {as_text(entry.get("type")) or as_text(entry.get("role")) for entry in entries}
 
 
-_OWN_KINDS = {
-    "namespace": Feature.NAMESPACE,
-    "custom": Feature.CUSTOM_TOOL,
-    "custom_tool_call": Feature.CUSTOM_TOOL,
-    "document": Feature.DOCUMENT,
-    "search_result": Feature.DOCUMENT,
-    **dict.fromkeys((TOOL_SEARCH, *RESPONSES_DECLARING_ITEMS, "tool_addition"), Feature.ADDED_TOOL),
-}
+def own_features(api: str, kinds: set[str]) -> set[Feature]:
+    return {feature for kind, feature in _OWN_KINDS.get(api, {}).items() if kind in kinds}

@@ -90,6 +90,9 @@ def common_effort(request: Object) -> Object:
 
 
 def unstreamed(request: Object) -> Object:
+    """Not for several choices, since only one is replayed."""
+    if request.get("n") not in (None, 1):
+        return request
     return without(request, "stream_options") | {"stream": False}
 
 

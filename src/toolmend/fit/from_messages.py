@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from toolmend.fit.bodies import json_text
 from toolmend.fit.content import (
     PARAGRAPH,
+    SHARED_FIELDS,
     Content,
     assistant,
     function_tool,
@@ -13,6 +14,7 @@ from toolmend.fit.content import (
     only,
     parts_of,
     said,
+    schema_format,
     text_in,
     text_part,
     tool_call,
@@ -29,8 +31,7 @@ _UNSEEN_BLOCKS = ("thinking", "redacted_thinking", "tool_use", "tool_result")
 
 def messages_to_chat(request: Object) -> Object:
     history = request["messages"]
-    chat = only(request, "model", "max_tokens", "temperature", "top_p", "top_k", "stream")
-    chat |= only(request, "chat_template_kwargs")
+    chat = only(request, *SHARED_FIELDS, "max_tokens")
     chat["messages"] = [*_system(request.get("system"))]
     for message in history:
         chat["messages"] += _messages(as_text(message.get("role")), message.get("content"))
@@ -89,8 +90,9 @@ def _result(block: Object) -> Object:
     if not isinstance(content, str):
         content = _content(_parts(parts_of(content)))
     if block.get("is_error"):
-        content = f"Error: {content}" if isinstance(content, str) else ["Error:", *content]
-        content = _content(parts_of(content))
+        content = (
+            f"Error: {content}" if isinstance(content, str) else [text_part("Error:"), *content]
+        )
     return tool_result(block.get("tool_use_id"), content)
 
 
@@ -171,7 +173,5 @@ def _effort(request: Object) -> Object:
 
 def _output_format(request: Object) -> Object:
     wanted = as_object(request.get("output_config")).get("format") or request.get("output_format")
-    if not (schema := as_object(wanted).get("schema")):
-        return {}
-    described = {"name": "output", "schema": schema}
-    return {"response_format": {"type": "json_schema", "json_schema": described}}
+    schema = as_object(wanted).get("schema")
+    return {"response_format": schema_format("output", schema)} if schema else {}

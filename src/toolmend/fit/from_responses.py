@@ -6,6 +6,7 @@ from itertools import groupby
 from toolmend.fit.bodies import json_text
 from toolmend.fit.content import (
     PARAGRAPH,
+    SHARED_FIELDS,
     Content,
     assistant,
     function_tool,
@@ -35,7 +36,6 @@ from toolmend.wire.tools import (
 _STORED_FIELDS = ("previous_response_id", "conversation", "prompt", "background")
 _STORED_ITEMS = ("item_reference", "compaction")
 _RESULTS = ("function_call_output", "custom_tool_call_output")
-_SAME_FIELDS = ("model", "temperature", "top_p", "stream", "chat_template_kwargs")
 
 
 def needs_stored_state(request: Object) -> bool:
@@ -46,7 +46,7 @@ def needs_stored_state(request: Object) -> bool:
 
 def responses_to_chat(request: Object) -> Object:
     items = input_items(request)
-    chat = only(request, *_SAME_FIELDS)
+    chat = only(request, *SHARED_FIELDS)
     instructions = text_in(request.get("instructions"))
     chat["messages"] = [said("system", instructions)] if instructions else []
     for by_model, run in groupby(items, _is_by_model):
@@ -175,7 +175,14 @@ def _tool_fields(request: Object, items: list[Object]) -> Object:
         choice = {"type": "function", "function": {"name": named[0]}} if named else None
     if not tools:
         return {}
-    fields = {"tools": [_function(tool) for tool in tools.values()], "tool_choice": choice}
+    entries = [
+        *objects_in(request.get("tools")),
+        *(t for i in items for t in objects_in(i.get("tools"))),
+    ]
+    about = {as_text(e.get("name")): e for e in entries if e.get("type") == "namespace"}
+    # What a namespace says about itself goes with the first of its tools.
+    functions = [_function(tool, about.pop(tool.namespace, {})) for tool in tools.values()]
+    fields = {"tools": functions, "tool_choice": choice}
     return only(fields, *fields) | only(request, "parallel_tool_calls")
 
 
@@ -184,8 +191,10 @@ def _chosen_name(choice: Object) -> str:
     return joined_name(as_text(choice.get("namespace")), name)
 
 
-def _function(tool: Tool) -> Object:
+def _function(tool: Tool, namespace: Object) -> Object:
     paragraphs = [as_text(tool.entry.get("description"))]
+    if about := as_text(namespace.get("description")):
+        paragraphs.append(f"On all tools named {joined_name(tool.namespace, '*')}: {about}")
     if tool.kind is ToolKind.CUSTOM:
         paragraphs.append(f"Give the whole text as the string `{CUSTOM_INPUT}`.")
         grammar = as_object(tool.entry.get("format"))

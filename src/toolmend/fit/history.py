@@ -22,7 +22,7 @@ from toolmend.fit.content import (
     with_function,
     without,
 )
-from toolmend.fit.roles import merge_neighbours
+from toolmend.fit.roles import merge_new
 from toolmend.wire.jsonio import Object, as_object, as_text
 
 _ID_LENGTH = 9  # the strictest templates take nine letters or digits, and no others
@@ -131,7 +131,7 @@ def pair_orphans(messages: Messages) -> Messages:
         paired.append(each.message)
         paired += [result or _no_result(call) for call, result in each.pairs]
         paired += map(_result_as_text, each.strays)
-    return paired
+    return merge_new(paired, messages)
 
 
 def _no_result(call: Object) -> Object:
@@ -238,7 +238,7 @@ def history_as_text(messages: Messages) -> Messages:
             written.append(without(each.message, "tool_calls") | {"content": content})
             written += [_result_as_text(result or _no_result(call)) for call, result in pairs]
             written += map(_result_as_text, each.strays)
-    return merge_neighbours(written)
+    return merge_new(written, messages)
 
 
 def _call_as_text(call: Object) -> str:

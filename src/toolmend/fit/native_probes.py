@@ -25,7 +25,9 @@ def chat_as_messages(chat: Object) -> Object:
     count = leading_systems(chat["messages"])
     request: Object = {"messages": []}
     if count:
-        request["system"] = [text_part(message["content"]) for message in chat["messages"][:count]]
+        request["system"] = [
+            part for m in chat["messages"][:count] for part in parts_of(m["content"])
+        ]
     after_result = False
     for message in chat["messages"][count:]:
         role = "user" if message["role"] == "tool" else message["role"]
@@ -141,7 +143,6 @@ def _document(pad: Pad) -> Object:
     return {"messages": [said("user", [{"type": "document", "source": source}, text_part("Go")])]}
 
 
-WRITERS = {MESSAGES: chat_as_messages, RESPONSES: chat_as_responses}
 OWN_PROBES: dict[str, dict[Feature, Callable[[Pad], Object]]] = {
     MESSAGES: {Feature.ADDED_TOOL: _added_tool, Feature.DOCUMENT: _document},
     RESPONSES: {

@@ -35,9 +35,12 @@ class Script:
         self.features, self.pad = features, pad
         self._calls = 0
 
+    @property
+    def system_role(self) -> str:
+        return "developer" if Feature.DEVELOPER in self.features else "system"
+
     def system(self) -> Object:
-        role = "developer" if Feature.DEVELOPER in self.features else "system"
-        return said(role, self.pad("Be brief"))
+        return said(self.system_role, self.pad("Be brief"))
 
     def user(self) -> Object:
         return said("user", self.pad("Look it up"))
@@ -66,6 +69,10 @@ class Script:
         results = [tool_result(each, result() if result else self.pad("Found")) for each in ids]
         return [assistant(text, reasoning, made), *results]
 
+    def unanswered_call(self) -> Object:
+        call = tool_call("call00000", "look_up", json_text({"query": self.pad("news")}))
+        return assistant("", "", [call])
+
     def field(self) -> Object:
         return {self.pad("query"): {"type": "string", "description": self.pad("What to find")}}
 
@@ -76,7 +83,7 @@ class Script:
         return {"type": "object", "description": "One", "properties": self.field() | others}
 
     def request(self, probe: "FeatureProbe") -> Object:
-        opening = [self.system()] if Feature.SYSTEM in self.features else []
+        opening = [probe.system(self)] if Feature.SYSTEM in self.features else []
         request: Object = {"messages": opening + probe.turns(self)}
         if Feature.TOOLS in self.features:
             request["tools"] = [
@@ -96,6 +103,7 @@ class FeatureProbe:
     turns: Callable[[Script], Messages] = lambda s: [s.user()]
     cures: tuple[Plan, ...] = ()
     schema: Callable[[Script], Object] = lambda s: _taking({"type": "string"})
+    system: Callable[[Script], Object] = Script.system
 
 
 def _each(*rewrites: Rewrite) -> tuple[Plan, ...]:
@@ -104,10 +112,10 @@ def _each(*rewrites: Rewrite) -> tuple[Plan, ...]:
 
 def _twice(first: Messages, second: Messages) -> Messages:
     """Templates treat the turn that is under way differently from one that is over."""
-    return [_ASK, *first, _ANSWER, _ASK, *second]
+    return [_ASK, *first, _ANSWER, _ASK_AGAIN, *second]
 
 
-_ASK, _ANSWER = said("user", "Go on"), said("assistant", "Done")
+_ASK, _ANSWER, _ASK_AGAIN = said("user", "Go"), said("assistant", "Done"), said("user", "Again")
 _PAIRED = (Plan.of(Rewrite.ORPHANS), Plan.of(Rewrite.ORPHANS, Rewrite.REPLY_BEFORE_USER))
 _SPELLED_OUT = (
     Plan.of(Rewrite.DESCRIBE_SCHEMAS),
@@ -125,8 +133,11 @@ PROBES = {
     Feature.LIST_CONTENT: FeatureProbe(
         lambda s: [s.parts("user"), s.parts("assistant"), _ASK], _each(Rewrite.LIST_CONTENT)
     ),
+    Feature.LIST_SYSTEM: FeatureProbe(
+        cures=_each(Rewrite.LIST_CONTENT), system=lambda s: s.parts(s.system_role)
+    ),
     Feature.SEVERAL_SYSTEMS: FeatureProbe(
-        lambda s: [s.system(), s.system(), _ASK], _each(Rewrite.LEADING_SYSTEMS)
+        lambda s: [s.system(), _ASK], _each(Rewrite.LEADING_SYSTEMS)
     ),
     Feature.LATE_SYSTEM: FeatureProbe(
         lambda s: [s.user(), s.system(), _ANSWER, s.system(), s.user(), s.system()],
@@ -134,7 +145,7 @@ PROBES = {
     ),
     Feature.USER_TWICE: FeatureProbe(lambda s: [s.user(), s.user()], _each(Rewrite.NEIGHBOURS)),
     Feature.ASSISTANT_TWICE: FeatureProbe(
-        lambda s: [_ASK, s.reply(), s.reply(), _ASK], _each(Rewrite.NEIGHBOURS)
+        lambda s: [_ASK, s.reply(), s.reply(), _ASK_AGAIN], _each(Rewrite.NEIGHBOURS)
     ),
     Feature.ASSISTANT_FIRST: FeatureProbe(
         lambda s: [s.reply(), s.user()], _each(Rewrite.USER_FIRST)
@@ -176,9 +187,11 @@ PROBES = {
     Feature.SYSTEM_AFTER_RESULT: FeatureProbe(
         lambda s: [_ASK, *s.round(), s.system()], _each(Rewrite.LATE_SYSTEMS)
     ),
-    Feature.CALL_WITHOUT_RESULT: FeatureProbe(lambda s: [_ASK, s.round()[0], s.user()], _PAIRED),
+    Feature.CALL_WITHOUT_RESULT: FeatureProbe(
+        lambda s: [_ASK, s.unanswered_call(), s.user()], _PAIRED
+    ),
     Feature.RESULT_WITHOUT_CALL: FeatureProbe(
-        lambda s: [_ASK, tool_result("call99999", s.pad("Found")), _ANSWER, _ASK], _PAIRED
+        lambda s: [_ASK, tool_result("call99999", s.pad("Found")), _ANSWER, _ASK_AGAIN], _PAIRED
     ),
     Feature.IMAGE_RESULT: FeatureProbe(
         lambda s: [_ASK, *s.round(result=lambda: [text_part(s.pad("Found")), _IMAGE])],

@@ -1,7 +1,15 @@
 """Tools and the choice among them, said in the prompt for a server that has no field for them."""
 
 from toolmend.fit.bodies import json_text
-from toolmend.fit.content import SYSTEM_ROLES, function_of, joined, only, said, without
+from toolmend.fit.content import (
+    SYSTEM_ROLES,
+    function_of,
+    joined,
+    only,
+    said,
+    schema_format,
+    without,
+)
 from toolmend.fit.schemas import schema_for_grammar
 from toolmend.wire.jsonio import Object, as_object, as_text, objects_in
 
@@ -115,5 +123,5 @@ def call_schema(request: Object) -> Object:
         }
         for function in allowed
     ]
-    described = {"name": "tool_call", "schema": calls[0] if len(calls) == 1 else {"anyOf": calls}}
-    return request | {"response_format": {"type": "json_schema", "json_schema": described}}
+    schema = calls[0] if len(calls) == 1 else {"anyOf": calls}
+    return request | {"response_format": schema_format("tool_call", schema)}

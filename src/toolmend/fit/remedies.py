@@ -22,6 +22,7 @@ _TIDY = Plan.of(
     Rewrite.DEVELOPER_ROLE,
     Rewrite.LEADING_SYSTEMS,
     Rewrite.LATE_SYSTEMS,
+    Rewrite.NEIGHBOURS,
     Rewrite.EMPTY_MESSAGES,
     Rewrite.CALL_IDS,
     Rewrite.USER_FIRST,
@@ -87,6 +88,11 @@ _SAMPLING_FIELDS = frozenset(
 def is_refusal(error: ServerError) -> bool:
     is_about_form = error.cause not in NEVER_RESENT and error.cause is not Cause.PARSER_FAILED
     return is_about_form and error.status in _REFUSING_STATUSES
+
+
+def may_be_passing(error: ServerError) -> bool:
+    """Whether it may be the server's own trouble, which any resend would have got past."""
+    return error.cause is Cause.OTHER and error.status in (200, 500)
 
 
 def first_remedy(error: ServerError, chat: Object) -> Plan:

@@ -54,6 +54,7 @@ class Rewrite(StrEnum):
     BASIC_SCHEMAS = "basic-schemas"
     FLAT_SCHEMAS = "flat-schemas"
     FIELDS = "fields"
+    OLLAMA_FORM = "ollama-form"
 
 
 def _on_messages(change: Callable[[Messages], Messages]) -> Callable[[Object], Object]:
@@ -109,7 +110,6 @@ _BRINGS = {
         Rewrite.LATE_SYSTEMS,
         Rewrite.NEIGHBOURS,
     ),
-    Rewrite.ORPHANS: (Rewrite.NEIGHBOURS,),
     Rewrite.DESCRIBE_TOOLS: (Rewrite.CALL_SCHEMA,),
     Rewrite.CALL_SCHEMA: (Rewrite.TOOL_CHOICE,),
     Rewrite.PROMPT_TOOLS: (Rewrite.DESCRIBE_TOOLS, Rewrite.HISTORY_AS_TEXT),
@@ -157,3 +157,4 @@ class Plan:
 
 
 AS_IT_CAME = Plan()
+VIA_CHAT = Plan.of(Rewrite.VIA_CHAT)

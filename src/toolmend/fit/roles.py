@@ -71,33 +71,42 @@ def late_systems_in_place(messages: Messages) -> Messages:
     """
     count = leading_systems(messages)
     placed = messages[:count]
-    late = False
-    for is_system, run in groupby(messages[count:], lambda m: m.get("role") in SYSTEM_ROLES):
+    for is_system, group in groupby(messages[count:], lambda m: m.get("role") in SYSTEM_ROLES):
+        run = list(group)
+        contents = (message.get("content") for message in run)
         if not is_system:
             placed += run
-            continue
-        late = True
-        contents = [message.get("content") for message in run]
-        if placed[-1].get("role") == "tool":
+        elif placed[-1].get("role") == "tool":
             placed[-1] = placed[-1] | {"content": joined([placed[-1].get("content"), *contents])}
         else:
             placed.append(said("user", joined(contents)))
-    return merge_neighbours(placed) if late else messages
+    return merge_new(placed, messages)
 
 
 def system_as_user(messages: Messages) -> Messages:
     count = leading_systems(messages)
     first = [said("user", message.get("content")) for message in messages[:count]]
     rest = late_systems_in_place(messages)[count:]
-    return merge_neighbours(first + rest) if first else rest
+    return merge_new(first + rest, rest)
 
 
 def merge_neighbours(messages: Messages) -> Messages:
-    merged = []
-    for role, group in groupby(messages, lambda message: message.get("role")):
-        run = list(group)
-        merged += [_merged(run)] if len(run) > 1 and role in ("user", "assistant") else run
-    return merged
+    return merge_new(messages, [])
+
+
+def merge_new(messages: Messages, old: Messages) -> Messages:
+    """Joins neighbours of one role, unless both are among the `old` messages."""
+    known = set(map(id, old))
+    runs: list[Messages] = []
+    for message in messages:
+        role = message.get("role")
+        before = runs[-1][-1] if runs else {}
+        same = role == before.get("role") and role in ("user", "assistant")
+        if same and not (id(message) in known and id(before) in known):
+            runs[-1].append(message)
+        else:
+            runs.append([message])
+    return [_merged(run) if len(run) > 1 else run[0] for run in runs]
 
 
 def _merged(run: Messages) -> Object:
@@ -115,7 +124,7 @@ def reply_before_user(messages: Messages) -> Messages:
     replied: Messages = []
     for message in messages:
         if message.get("role") == "user" and replied and replied[-1].get("role") == "tool":
-            replied.append(said("assistant", "(Interrupted by the user.)"))
+            replied.append(said("assistant", "(I have the results.)"))
         replied.append(message)
     return replied
 

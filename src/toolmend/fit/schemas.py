@@ -8,7 +8,7 @@ from urllib.parse import unquote
 from toolmend.fit.bodies import encoded, json_text
 from toolmend.fit.content import function_of, only, with_function, without
 from toolmend.fit.fitted import Unfittable
-from toolmend.repair.schema import type_of
+from toolmend.repair.schema import TYPES, type_of
 from toolmend.wire.jsonio import Object, as_object, as_text, objects_in
 
 DEEPEST = 64
@@ -137,7 +137,8 @@ def inline_references(schema: Object) -> Object:
             crowded = room - size < (limit // 2 if repeated else 0)
             if crowded or pointer in enclosing or depth + len(enclosing) >= DEEPEST // 2:
                 name = pointer.rpartition("/")[2].lstrip("#") or "the arguments"
-                node = _noting(only(target, "type") | node, f"(In the form of {name}.)")
+                typed = only(target, "type") if as_text(target.get("type")) in TYPES else {}
+                node = _noting(typed | node, f"(In the form of {name}.)")
                 room -= size * (not repeated)
             else:
                 node, enclosing, room = target | node, (*enclosing, pointer), room - size

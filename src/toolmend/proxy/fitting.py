@@ -5,6 +5,8 @@ from collections.abc import Awaitable, Callable
 from typing import Any, TypeVar
 
 from toolmend.fit.calibration import Calibration
+from toolmend.fit.content import only
+from toolmend.fit.counting import one_token_body, read_count
 from toolmend.fit.draft import Draft, with_usage
 from toolmend.fit.fitted import (
     CHAT,
@@ -15,15 +17,15 @@ from toolmend.fit.fitted import (
     Fitted,
     Unfittable,
 )
-from toolmend.fit.remedies import is_refusal
-from toolmend.fit.rewrites import AS_IT_CAME, Plan, Rewrite
+from toolmend.fit.remedies import HARMLESS, is_refusal, may_be_passing
+from toolmend.fit.rewrites import AS_IT_CAME, VIA_CHAT, Plan, Rewrite
 from toolmend.fit.search import FormSearch
 from toolmend.fit.shortfall import may_fall_short, shortfall
 from toolmend.proxy.logs import log, log_fault
-from toolmend.proxy.models import Lesson, ModelNotes, Models, ProbeCounts
+from toolmend.proxy.models import Lesson, Models, ProbeCounts
 from toolmend.proxy.probing import Prober, ProbingStopped, SendProbe
 from toolmend.proxy.settings import Settings
-from toolmend.wire.causes import Cause, ServerError
+from toolmend.wire.causes import NEVER_RESENT, Cause, ServerError
 
 T = TypeVar("T")
 # Calls a function with arguments, on a thread if the weight in bytes that comes first is large.
@@ -33,7 +35,7 @@ _ONLY_USAGE = Amendments(want_usage=True)
 _MODEL_MAY_CHANGE = (Cause.LOADING, Cause.MODEL_MISSING)
 _BYTES_PER_TOKEN = 4  # for an estimate, when the server gives no count
 # Looking for a shortfall decodes the request. This keeps it to a small share of the time.
-_BYTES_CHECKED_PER_SECOND = 1_000_000
+_BYTES_CHECKED_PER_SECOND = 200_000
 
 
 class Fitting:
@@ -50,27 +52,31 @@ class Fitting:
         compute: Compute,
         amendments: Amendments = NO_AMENDMENTS,
     ) -> None:
-        self._settings, self._clock = settings, models.clock
         self._mode = "off" if settings.observe else settings.fit
-        self._notes: ModelNotes = models.known(server, amendments.model or model)
+        self._clock = models.clock
+        self._notes = models.known(server, amendments.model or model)
         self._came = self._sent = request
         self._send_probe, self._compute = send_probe, compute
         self._amendments = amendments
+        self._by_options = _forced_by_options(settings, request.api)
         self._search: FormSearch | None = None
-        self._recalled_from: ProbeCounts | None = None  # the probes behind a remembered form
+        self._calibration: Calibration | None = None  # the last one
+        self._recalled_with: ProbeCounts | None = None  # set while a remembered form is out
         self._outdated = False  # a remembered form was refused
-        self._calibrated = False
         self._learns = False
         self._gave_up = False
 
     async def first(self) -> Fitted:
-        if not self._is_forced() and (self._mode == "off" or not self._looks_first()):
-            if self._amendments == NO_AMENDMENTS:
+        if not self._by_options and not self._looks_first():
+            if self._amendments is NO_AMENDMENTS or self._amendments == NO_AMENDMENTS:
                 return self._came
             if self._amendments == _ONLY_USAGE and (form := with_usage(self._came)):
                 self._sent = form
                 return form
-        self._sent = await self._guarded(self._first()) or self._came
+        form = await self._guarded(self._first())
+        if not form and self._search:  # the amendments still have to be made
+            form = await self._guarded(self._work(self._search.untried, AS_IT_CAME), quietly=True)
+        self._sent = form or self._came
         return self._sent
 
     async def after_refusal(self, error: ServerError) -> Fitted | None:
@@ -93,101 +99,89 @@ class Fitting:
             return None
         if (now := self._clock()) < notes.next_shortfall_check:
             return None
-        notes.next_shortfall_check = now + len(sent.body) // 1000 * 1000 / _BYTES_CHECKED_PER_SECOND
+        notes.next_shortfall_check = now + len(sent.body) // _BYTES_CHECKED_PER_SECOND
         return await self._guarded(self._work(shortfall, sent, prompt_tokens), quietly=True)
 
     async def count_tokens(self) -> int | None:
         """For a request to count tokens: what its Chat form comes to on this server."""
-        if self._mode == "off" and not self._is_forced():
+        if self._mode == "off" and not self._by_options:
             return None
         return await self._guarded(self._count_tokens())
 
     def _looks_first(self) -> bool:
-        return self._mode == "always" or bool(self._notes.lessons)
+        return self._mode == "always" or (self._mode == "refused" and bool(self._notes.lessons))
 
-    def _is_forced(self) -> bool:
-        return bool(self._forced())
+    async def _begin(self) -> FormSearch:
+        forced = self._by_options | _forced_by_recovery(self._amendments)
 
-    def _forced(self) -> Plan:
-        settings, wanted = self._settings, self._amendments
-        rewrites = []
-        if not settings.observe:
-            if settings.via_chat and self._came.api in TRANSLATED:
-                rewrites.append(Rewrite.VIA_CHAT)
-            if settings.prompt_tools or wanted.prompt_tools:
-                rewrites.append(Rewrite.PROMPT_TOOLS)
-            if wanted.force_call:
-                rewrites.append(Rewrite.CALL_SCHEMA)
-        return Plan.of(*rewrites) if rewrites else AS_IT_CAME
+        def begun() -> FormSearch:
+            search = FormSearch(Draft(self._came, self._amendments), forced)
+            if self._mode != "off":
+                search.draft.shapes  # noqa: B018 (computed here, off the loop's thread)
+            return search
 
-    async def _first(self) -> Fitted:
+        self._search = await self._work(begun)
+        return self._search
+
+    async def _first(self) -> Fitted | None:
         search = await self._begin()
-        if self._mode == "off":
-            return await self._work(search.start, search.forced)
-        if lesson := await self._recall(search.draft):
-            self._recalled_from = self._notes.probes
-            return await self._work(search.start, lesson.plan)
-        plan = search.forced
-        if self._calibrates_first(search):
-            plan = await self._calibrate(search, plan)
-        return await self._work(search.start, plan)
+        if self._mode != "off" and (lesson := self._notes.recall(search.draft.shapes)):
+            self._recalled_with = self._notes.probes
+            return await self._work(search.untried, lesson.plan)
+        return await self._work(search.untried, await self._opening_plan(search))
 
-    def _calibrates_first(self, search: FormSearch) -> bool:
-        if self._mode == "always":
-            return True
-        if self._settings.via_chat or self._settings.prompt_tools:
-            return bool(search.forced)
-        # Recovery gives the request a new shape, and what the old one needed still holds.
+    async def _opening_plan(self, search: FormSearch) -> Plan:
         wanted = self._amendments
-        recovers = wanted.prompt_tools or wanted.force_call or wanted.whole or bool(wanted.note)
-        return recovers and bool(self._notes.lessons)
+        # Recovery gives a request a new shape, which needs what the old one needed.
+        recovers = wanted.prompt_tools or wanted.force_call or wanted.whole or wanted.note
+        is_fitted = (self._by_options and search.forced) or (recovers and self._notes.lessons)
+        if self._mode == "always" or (self._mode == "refused" and is_fitted):
+            return await self._calibrated(search.draft, search.forced)
+        return search.forced
 
     async def _next(self, error: ServerError) -> Fitted | None:
         if (search := self._search) is None:
             search = await self._begin()
-            await self._work(search.start, AS_IT_CAME)
-        if self._recalled_from:
-            if self._notes.probes is self._recalled_from:
-                self._notes.probes = ProbeCounts()
-            self._recalled_from, self._outdated, self._learns = None, True, True
-            plan = search.forced
-            if self._calibrates_first(search):
-                plan = await self._calibrate(search, plan)
-            if form := await self._work(search.restart, plan):
-                return form
-        if not await self._work(search.can_go_on, error):
+            await self._work(search.untried, AS_IT_CAME)
+        if self._recalled_with and (form := await self._start_afresh(search)):
+            return form
+        if search.draft.needs_stored_state:
+            raise Unfittable("stored-state")
+        if search.remedies_left(error) > 0 and (form := await self._remedied(search, error)):
+            return form
+        return await self._work(search.original)
+
+    async def _start_afresh(self, search: FormSearch) -> Fitted | None:
+        """The name may stand for another model now. Lessons are kept until that is certain."""
+        if self._notes.probes is self._recalled_with:
+            self._notes.probes = ProbeCounts()
+        self._recalled_with, self._outdated, self._learns = None, True, True
+        search.plan = await self._opening_plan(search)
+        return await self._work(search.untried, search.plan)
+
+    async def _remedied(self, search: FormSearch, error: ServerError) -> Fitted | None:
+        plan = search.basis(error)
+        if not self._calibration or plan != search.plan:
+            plan = await self._calibrated(search.draft, plan)
+        calibration = self._calibration
+        if calibration and calibration.refuses_everything and may_be_passing(error):
+            self._notes.probes = ProbeCounts()
             return None
-        if not self._calibrated or not search.is_rewritten:
-            search.adopt(await self._calibrate(search, search.plan_after_refusal))
-        return await self._work(search.after, error)
+        probed = bool(calibration and calibration.counts_tokens)
+        return await self._work(lambda: search.remedied(error, plan, probed=probed))
 
-    async def _begin(self) -> FormSearch:
-        draft = await self._work(Draft, self._came, self._amendments)
-        self._search = await self._work(FormSearch, draft, self._forced())
-        return self._search
-
-    async def _recall(self, draft: Draft) -> Lesson | None:
-        lessons = self._notes.lessons
-        if not lessons:
-            return None
-        narrow, wide = await self._work(lambda: (draft.shape_and_tools, draft.shape))
-        lesson = lessons.get(narrow) or lessons.get(wide)
-        return lesson if lesson and lesson.certain else None
-
-    async def _calibrate(self, search: FormSearch, plan: Plan) -> Plan:
-        draft = search.draft
+    async def _calibrated(self, draft: Draft, plan: Plan) -> Plan:
         prober = Prober(self._notes.probes, self._send_probe, draft.request)
-        calibration = Calibration(draft.api, prober.count)
-        self._calibrated = self._learns = True
-        await self._work(lambda: draft.shape_and_tools)
+        self._calibration = calibration = Calibration(draft.route(plan), prober.count)
+        self._learns = True
         try:
-            if not await calibration.is_possible():
+            await calibration.begin()
+            if not calibration.counts_tokens:
                 return plan
-            search.probed = True
             if draft.translates and not plan:
-                if not await calibration.needs_translation(draft.features):
+                if not await calibration.needs_translation(draft.api, draft.features):
                     return plan
-                plan = Plan.of(Rewrite.VIA_CHAT)
+                plan = VIA_CHAT
             return await calibration.cures(await self._work(draft.features_under, plan), plan)
         except ProbingStopped:
             self._learns = False
@@ -195,28 +189,31 @@ class Fitting:
 
     def _learn(self) -> None:
         search, notes = self._search, self._notes
-        if not self._learns or search is None or not search.is_repeatable:
+        if not self._learns or search is None or search.suits_only_this_request:
             return
         self._learns = False
         if self._outdated:
             notes.lessons.clear()
-        if self._mode == "refused" and not search.plan:
-            return
-        shape = search.draft.shape_and_tools if search.suits_only_its_tools else search.draft.shape
-        certain = not search.may_be_luck or shape in notes.lessons
-        notes.learn(shape, Lesson(search.plan, self._sent.rewrites, certain))
+            notes.detours.clear()
+        if search.plan or self._mode == "always":
+            shapes = search.draft.shapes
+            shape = shapes.these_tools if search.suits_only_these_tools else shapes.any_tools
+            certain = not search.may_be_luck or shape in notes.lessons
+            notes.learn(shape, Lesson(search.plan, self._sent.rewrites, certain))
 
     async def _count_tokens(self) -> int | None:
         search = await self._begin()
-        draft, plan = search.draft, search.forced | Plan.of(Rewrite.VIA_CHAT)
+        draft, plan = search.draft, search.forced | VIA_CHAT
         if self._mode != "off":
-            plan = await self._calibrate(search, plan)
-        probe = await self._work(draft.countable, plan)
-        answer = await Prober(self._notes.probes, self._send_probe, draft.request).ask(CHAT, probe)
-        if isinstance(answer, ServerError) and not (answer.prompt_tokens or is_refusal(answer)):
-            return None
-        counted = answer.prompt_tokens if isinstance(answer, ServerError) else answer
-        return counted or len(self._came.body) // _BYTES_PER_TOKEN
+            plan = await self._calibrated(draft, plan)
+        chat, _ = await self._work(draft.rewritten, plan | HARMLESS)
+        body = await self._work(one_token_body, CHAT, only(chat, "messages", "tools"), chat)
+        answer = read_count(CHAT, *await self._send_probe(CHAT, body))
+        if isinstance(answer, ServerError):
+            if answer.cause in NEVER_RESENT and answer.cause is not Cause.CONTEXT_OVERFLOW:
+                return None
+            answer = answer.prompt_tokens
+        return answer or len(body) // _BYTES_PER_TOKEN
 
     async def _work(self, function: Callable[..., T], *args: object) -> T:
         result: T = await self._compute(len(self._came.body), function, *args)
@@ -233,3 +230,15 @@ class Fitting:
             log_fault("fault", error, api=self._came.api)
         self._gave_up, self._learns = True, False
         return None
+
+
+def _forced_by_options(settings: Settings, api: str) -> Plan:
+    if settings.observe:
+        return AS_IT_CAME
+    plan = VIA_CHAT if settings.via_chat and api in TRANSLATED else AS_IT_CAME
+    return plan | Plan.of(Rewrite.PROMPT_TOOLS) if settings.prompt_tools else plan
+
+
+def _forced_by_recovery(wanted: Amendments) -> Plan:
+    asked = {Rewrite.PROMPT_TOOLS: wanted.prompt_tools, Rewrite.CALL_SCHEMA: wanted.force_call}
+    return Plan.of(*(rewrite for rewrite, is_asked in asked.items() if is_asked))

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from toolmend.fit.calibration import TokenCount
+from toolmend.fit.draft import Shapes
 from toolmend.fit.rewrites import Plan
 
 # Counted from the first lesson and not from the last use, as the model behind a name can change.
@@ -48,6 +49,10 @@ class ModelNotes:
     lessons: dict[bytes, Lesson] = field(default_factory=dict)  # by the digest of a shape
     probes: ProbeCounts = field(default_factory=ProbeCounts)
     next_shortfall_check: float = 0
+
+    def recall(self, shapes: Shapes) -> Lesson | None:
+        lesson = self.lessons.get(shapes.these_tools) or self.lessons.get(shapes.any_tools)
+        return lesson if lesson and lesson.certain else None
 
     def learn(self, shape: bytes, lesson: Lesson) -> None:
         self.lessons[shape] = lesson

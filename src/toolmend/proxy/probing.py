@@ -35,7 +35,7 @@ class Prober:
         return counts[key]
 
     async def _measured(self, api: str, probe: Object) -> TokenCount:
-        answer = await self.ask(api, probe)
+        answer = await self._ask(api, probe)
         if not isinstance(answer, ServerError):
             return answer or Uncounted.UNKNOWN
         if is_refusal(answer):
@@ -46,7 +46,7 @@ class Prober:
             self._known.add(digest([api, probe]), Uncounted.UNKNOWN)
         raise ProbingStopped
 
-    async def ask(self, api: str, probe: Object) -> int | ServerError | None:
+    async def _ask(self, api: str, probe: Object) -> int | ServerError | None:
         for silenced in (False, True):
             body = one_token_body(api, probe, self._request, silenced=silenced)
             answer = read_count(api, *await self._send(api, body))
