@@ -1,14 +1,19 @@
 """JSON from peers that are not always strict."""
 
 import json
+import re
+from contextlib import suppress
 from typing import Any, TypeVar
 
 import msgspec
 
-from toolmend.repair.literals import dump_json
+from toolmend.repair.errors import LimitReached, Malformed
+from toolmend.repair.literals import dump_json, parse_literal
+from toolmend.repair.options import DEEPEST_LIMIT
 
 T = TypeVar("T")
 Object = dict[str, Any]
+_LONG_NUMBER = re.compile(r"[\d.]{16}")
 
 
 class Unreadable(ValueError):
@@ -64,3 +69,36 @@ def as_text(value: object) -> str:
 def text_of(content: object) -> str:
     """The text of a `content` field, which every API allows to be a string or a list of parts."""
     return as_text(content) or "".join(as_text(part.get("text")) for part in objects_in(content))
+
+
+def as_count(value: object) -> int:
+    return value if type(value) is int and value > 0 else 0
+
+
+def load_object(data: bytes) -> Object:
+    """Raises Unreadable."""
+    value = loads(data)
+    if not isinstance(value, dict):
+        raise Unreadable
+    return value
+
+
+def decode_arguments(arguments: str) -> Object | None:
+    """The object that a call's text holds, if it is complete JSON."""
+    try:
+        return load_object(arguments.encode("utf-8", "backslashreplace"))
+    except Unreadable:
+        return None
+
+
+def exact_arguments(arguments: str) -> Object | None:
+    """`decode_arguments`, keeping every digit of a number, for writing the object again."""
+    decoded = decode_arguments(arguments)
+    if decoded is not None and _LONG_NUMBER.search(arguments):
+        with suppress(Malformed, LimitReached):
+            return as_object(parse_literal(arguments.strip(), DEEPEST_LIMIT))
+    return decoded
+
+
+def is_error(reply: Object) -> bool:
+    return bool(reply.get("error")) or "error" in (reply.get("type"), reply.get("object"))

@@ -1,0 +1,171 @@
+"""Read the few fields of a request that the rules depend on, and skip the rest."""
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, TypeVar
+
+import msgspec
+
+from toolmend.repair.request import History, Request, Toolset
+from toolmend.wire.jsonio import (
+    Object,
+    Unreadable,
+    as_object,
+    as_text,
+    lenient_loads,
+    loads,
+    objects_in,
+)
+from toolmend.wire.tools import Tool, ToolKind
+
+F = TypeVar("F", bound=msgspec.Struct)
+ToolReader = Callable[[list[Object]], Iterable[Tool]]
+
+UNREAD = msgspec.Raw(b"null")  # the default of a large field, which stays undecoded until needed
+_MOST_TOOLSETS, _LARGEST_TOOLSET = 32, 512 * 1024
+_split_list = msgspec.json.Decoder(list[msgspec.Raw] | None).decode
+
+
+class DeclaredTools(Toolset):
+    """A toolset that also knows which tools a client calls by more than a function's name."""
+
+    def __init__(self, schemas: Mapping[str, object], tools: list[Tool]) -> None:
+        self.special = {
+            tool.name: Tool(tool.own_name, tool.kind, namespace=tool.namespace)
+            for tool in tools
+            if tool.name in schemas and (tool.namespace or tool.kind is not ToolKind.FUNCTION)
+        }
+        members = ((name, tool) for name, tool in self.special.items() if tool.namespace)
+        aliases = {f"{tool.namespace}.{tool.own_name}": name for name, tool in members}
+        super().__init__(schemas, (t.name for t in tools if t.name not in schemas), aliases)
+
+
+@dataclass(slots=True, kw_only=True)
+class ClientRequest(Request):
+    """A request's facts, with those that only codecs and the proxy need."""
+
+    tools: DeclaredTools
+    model: str = ""
+    wants_usage: bool = True  # in a stream
+    hides_reasoning: bool = False  # the server may count reasoning that it does not send
+
+
+# An agent sends the same tools with every request. Keyed by length, as comparing beats hashing.
+# Threads share it: each step on it is one atomic operation, and a lost entry is only read again.
+_toolsets: dict[tuple[int, ToolReader], tuple[msgspec.Raw, DeclaredTools]] = {}
+
+
+def read_fields(decoder: "msgspec.json.Decoder[F]", body: bytes) -> F:
+    """Raises Unreadable."""
+    try:
+        return decoder.decode(body)
+    except (ValueError, RecursionError, msgspec.DecodeError):
+        request = lenient_loads(body)
+    if not isinstance(request, dict):
+        raise Unreadable
+    fields: dict[str, Any] = {}
+    struct: Any = decoder.type
+    for field in msgspec.structs.fields(struct):
+        value = request.get(field.name)
+        is_raw = field.type is msgspec.Raw
+        fields[field.name] = msgspec.Raw(json.dumps(value).encode()) if is_raw else value
+    converted: F = struct(**fields)
+    return converted
+
+
+def read_tools(raw: msgspec.Raw, read: ToolReader) -> DeclaredTools:
+    key = (len(raw), read)
+    known = _toolsets.get(key)
+    if known and known[0] == raw:
+        return known[1]
+    raw = raw.copy()  # or it would keep the whole request alive
+    schemas, tools = _Schemas(read), []
+    for entry in _entries(raw):
+        for tool in read([as_object(loads(entry))]):
+            tools.append(tool)
+            if _is_target(tool):
+                schemas.entries[tool.name] = entry
+    toolset = DeclaredTools(schemas, tools)
+    if len(_toolsets) >= _MOST_TOOLSETS:
+        _toolsets.clear()
+    if len(raw) <= _LARGEST_TOOLSET:
+        _toolsets[key] = raw, toolset
+    return toolset
+
+
+def toolset_of(tools: Iterable[Tool]) -> DeclaredTools:
+    """For a request whose conversation changes its tools, so that no other can share them."""
+    listed = list(tools)
+    return DeclaredTools({tool.name: tool.schema for tool in listed if _is_target(tool)}, listed)
+
+
+def mentions(body: bytes, words: Iterable[str]) -> bool:
+    return any(f'"{word}"'.encode() in body for word in words)
+
+
+def _is_target(tool: Tool) -> bool:
+    return bool(tool.own_name) and tool.kind is not ToolKind.BUILT_IN
+
+
+def _entries(raw: msgspec.Raw) -> list[msgspec.Raw]:
+    try:
+        return _split_list(raw) or []
+    except (ValueError, RecursionError, msgspec.DecodeError):
+        return [msgspec.Raw(json.dumps(tool).encode()) for tool in objects_in(loads(raw))]
+
+
+class _Schemas(Mapping[str, object]):
+    """Keeps a tool as bytes until it is called, as a decoded schema is ten times the size."""
+
+    def __init__(self, read: ToolReader) -> None:
+        self.entries: dict[str, msgspec.Raw] = {}
+        self._read = read
+        self._decoded: dict[str, object] = {}
+
+    def __getitem__(self, name: str) -> object:
+        if name not in self._decoded:
+            tools = self._read([loads(self.entries[name])])
+            self._decoded[name] = {tool.name: tool.schema for tool in tools}[name]
+        return self._decoded[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.entries
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.entries)
+
+    def __len__(self) -> int:
+        return len(self.entries)
+
+
+def lazy_history(
+    raw: msgspec.Raw, body: bytes, read: Callable[[list[Object]], History]
+) -> Callable[[], History]:
+    # A view keeps the whole body alive, and a copy costs time: take whichever wastes less.
+    return partial(_read_history, raw if len(raw) * 2 > len(body) else raw.copy(), read)
+
+
+def _read_history(raw: msgspec.Raw, read: Callable[[list[Object]], History]) -> History:
+    return read(read_list(raw))
+
+
+def read_list(raw: msgspec.Raw) -> list[Object]:
+    try:
+        return objects_in(loads(raw))
+    except Unreadable:  # bytes that are not UTF-8, which skipping them did not show
+        return objects_in(loads(bytes(raw).decode(errors="replace").encode()))
+
+
+def apply_choice(request: Request, mode: object, names: Iterable[object] | None = None) -> None:
+    """`mode` is none, auto, required or named; `names` are the tools that the choice allows."""
+    request.forbids_calls = mode == "none"
+    request.forces_call = mode in ("required", "named")
+    request.named_choice = mode == "named"
+    if names is not None:
+        request.allowed = frozenset(map(as_text, names))
+
+
+def asks_for_json(output_format: object) -> bool:
+    return isinstance(output_format, dict) and "json" in as_text(output_format.get("type"))
