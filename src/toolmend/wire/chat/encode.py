@@ -1,0 +1,91 @@
+"""Write Chat Completions replies."""
+
+import time
+
+from toolmend.repair.ids import new_id
+from toolmend.repair.verdict import CONTENT
+from toolmend.wire.codec import Writer
+from toolmend.wire.events import Stop, Turn, Usage, WireCall
+from toolmend.wire.framing import EVENTS, format_event
+from toolmend.wire.jsonio import Object
+from toolmend.wire.requests import ClientRequest
+
+DONE = b"[DONE]"
+FINISH_REASONS = {
+    Stop.ANSWER: "stop",
+    Stop.CALLS: "tool_calls",
+    Stop.LENGTH: "length",
+    Stop.OTHER: "content_filter",
+}
+_REASONING = "reasoning_content"
+
+
+def call_json(call: WireCall) -> Object:
+    function = {"name": call.name, "arguments": call.arguments}
+    return {"id": call.id, "type": "function", "function": function}
+
+
+def call_deltas(calls: tuple[WireCall, ...], first: int = 0) -> list[Object]:
+    return [{"tool_calls": [{"index": n} | call_json(c)]} for n, c in enumerate(calls, first)]
+
+
+def chunk(envelope: Object, delta: Object, finish: str | None = None, index: int = 0) -> Object:
+    choice = {"index": index, "delta": delta, "finish_reason": finish}
+    return envelope | {"object": "chat.completion.chunk", "choices": [choice]}
+
+
+def usage_chunk(envelope: Object, usage: Usage) -> Object:
+    return chunk(envelope, {}) | {"choices": [], "usage": usage_fields(usage)}
+
+
+def usage_fields(usage: Usage) -> Object:
+    fields: Object = {
+        "prompt_tokens": usage.prompt,
+        "completion_tokens": usage.completion,
+        "total_tokens": usage.prompt + usage.completion,
+    }
+    if usage.cached:
+        fields["prompt_tokens_details"] = {"cached_tokens": usage.cached}
+    if usage.reasoning:
+        fields["completion_tokens_details"] = {"reasoning_tokens": usage.reasoning}
+    return fields
+
+
+class ChatWriter(Writer):
+    def __init__(self, request: ClientRequest) -> None:
+        super().__init__(request)
+        self._envelope: Object = {
+            "id": f"chatcmpl-{new_id()}",
+            "created": int(time.time()),
+            "model": request.model,
+        }
+
+    def _opening(self) -> bytes:
+        return EVENTS.format(chunk(self._envelope, {"role": "assistant", CONTENT: ""}))
+
+    def text(self, field: str, text: str) -> bytes:
+        key = CONTENT if field == CONTENT else _REASONING
+        return EVENTS.format(chunk(self._envelope, {key: text}))
+
+    def end(self, calls: tuple[WireCall, ...], stop: Stop, usage: Usage | None) -> bytes:
+        chunks = [chunk(self._envelope, delta) for delta in call_deltas(calls)]
+        chunks.append(chunk(self._envelope, {}, FINISH_REASONS[stop]))
+        if usage and self.request.wants_usage:
+            chunks.append(usage_chunk(self._envelope, usage))
+        return EVENTS.join(chunks) + format_event(DONE)
+
+    def keep_alive(self) -> bytes:
+        return EVENTS.format(chunk(self._envelope, {}))
+
+    def error(self, body: Object) -> bytes:
+        return EVENTS.format(body)
+
+    def body(self, turn: Turn) -> Object:
+        message: Object = {"role": "assistant", CONTENT: turn.text or (None if turn.calls else "")}
+        if turn.reasoning:
+            message[_REASONING] = turn.reasoning
+        if turn.calls:
+            message["tool_calls"] = list(map(call_json, turn.calls))
+        choice = {"index": 0, "message": message, "finish_reason": FINISH_REASONS[turn.stop]}
+        body = self._envelope | {"object": "chat.completion", "choices": [choice]}
+        return body | {"usage": usage_fields(turn.usage)} if turn.usage else body
