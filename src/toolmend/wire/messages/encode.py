@@ -1,0 +1,138 @@
+"""Write Messages replies."""
+
+from toolmend.repair.ids import new_id
+from toolmend.repair.verdict import CONTENT
+from toolmend.wire.codec import REASONING, Writer
+from toolmend.wire.events import Stop, Turn, Usage, WireCall
+from toolmend.wire.framing import NAMED_EVENTS
+from toolmend.wire.jsonio import Object, exact_arguments
+from toolmend.wire.requests import ClientRequest
+
+TEXT_FIELDS = {"text": CONTENT, "thinking": REASONING}  # by a block's type, which is also its key
+STOP_REASONS = {
+    Stop.ANSWER: "end_turn",
+    Stop.CALLS: "tool_use",
+    Stop.LENGTH: "max_tokens",
+    Stop.OTHER: "refusal",
+}
+_KINDS = {field: kind for kind, field in TEXT_FIELDS.items()}
+_ERROR_TYPES = {
+    400: "invalid_request_error",
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    408: "timeout_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    504: "timeout_error",
+}
+
+
+def error_body(status: int, code: str, message: str) -> Object:
+    detail = {"type": _ERROR_TYPES.get(status, "api_error"), "message": message}
+    return {"type": "error", "error": detail}
+
+
+def usage_fields(usage: Usage) -> Object:
+    # Clients add the cached tokens to `input_tokens`.
+    fields = {
+        "input_tokens": max(usage.prompt - usage.cached, 0),
+        "output_tokens": usage.completion,
+    }
+    return fields | {"cache_read_input_tokens": usage.cached} if usage.cached else fields
+
+
+def text_block(field: str, text: str) -> Object:
+    block = {"type": _KINDS[field], _KINDS[field]: text}
+    return block if field == CONTENT else block | {"signature": ""}
+
+
+def call_block(call: WireCall) -> Object:
+    arguments = exact_arguments(call.arguments)
+    return {"type": "tool_use", "id": call.id, "name": call.name, "input": arguments}
+
+
+def block_start(index: int, block: Object) -> Object:
+    return {"type": "content_block_start", "index": index, "content_block": block}
+
+
+def block_stop(index: int) -> Object:
+    return {"type": "content_block_stop", "index": index}
+
+
+def text_delta(index: int, field: str, text: str) -> Object:
+    delta = {"type": f"{_KINDS[field]}_delta", _KINDS[field]: text}
+    return {"type": "content_block_delta", "index": index, "delta": delta}
+
+
+def arguments_delta(index: int, arguments: str) -> Object:
+    delta = {"type": "input_json_delta", "partial_json": arguments}
+    return {"type": "content_block_delta", "index": index, "delta": delta}
+
+
+def call_frames(calls: tuple[WireCall, ...], first: int) -> list[Object]:
+    frames = []
+    for index, call in enumerate(calls, first):
+        start = block_start(index, {"type": "tool_use", "id": call.id, "name": call.name})
+        start["content_block"]["input"] = {}
+        frames += [start, arguments_delta(index, call.arguments), block_stop(index)]
+    return frames
+
+
+def stop_fields(stop: Stop) -> Object:
+    return {"stop_reason": STOP_REASONS[stop], "stop_sequence": None}
+
+
+def message_delta(stop: Stop, usage: Usage | None) -> Object:
+    # The SDK raises on one without usage.
+    counts = usage_fields(usage) if usage else {"output_tokens": 0}
+    return {"type": "message_delta", "delta": stop_fields(stop), "usage": counts}
+
+
+class MessagesWriter(Writer):
+    def __init__(self, request: ClientRequest) -> None:
+        super().__init__(request)
+        self._head: Object = {
+            "id": f"msg_{new_id()}",
+            "type": "message",
+            "role": "assistant",
+            "model": request.model,
+        }
+        self._blocks = 0
+        self._open_field: str | None = None
+
+    def _opening(self) -> bytes:
+        empty: Object = {"content": [], "stop_reason": None, "stop_sequence": None}
+        message = self._head | empty | {"usage": usage_fields(Usage())}
+        return NAMED_EVENTS.format({"type": "message_start", "message": message})
+
+    def text(self, field: str, text: str) -> bytes:
+        frames = []
+        if field != self._open_field:
+            frames = [*self._close_block(), block_start(self._blocks, text_block(field, ""))]
+            self._blocks, self._open_field = self._blocks + 1, field
+        return NAMED_EVENTS.join([*frames, text_delta(self._blocks - 1, field, text)])
+
+    def end(self, calls: tuple[WireCall, ...], stop: Stop, usage: Usage | None) -> bytes:
+        frames = self._close_block() + call_frames(calls, self._blocks)
+        return NAMED_EVENTS.join([*frames, message_delta(stop, usage), {"type": "message_stop"}])
+
+    def keep_alive(self) -> bytes:
+        """An empty delta where a block is open, since some clients drop `ping` unseen."""
+        if self._open_field:
+            return self.text(self._open_field, "")
+        return NAMED_EVENTS.format({"type": "ping"})
+
+    def error(self, body: Object) -> bytes:
+        return NAMED_EVENTS.format(body)
+
+    def body(self, turn: Turn) -> Object:
+        texts = ((REASONING, turn.reasoning), (CONTENT, turn.text))
+        blocks = [text_block(field, text) for field, text in texts if text]
+        content = {"content": blocks + list(map(call_block, turn.calls))}
+        usage = {"usage": usage_fields(turn.usage or Usage())}
+        return self._head | content | stop_fields(turn.stop) | usage
+
+    def _close_block(self) -> list[Object]:
+        was_open, self._open_field = self._open_field, None
+        return [block_stop(self._blocks - 1)] if was_open else []
