@@ -1,0 +1,114 @@
+"""Write Responses replies."""
+
+import time
+
+from toolmend.repair.ids import new_id
+from toolmend.repair.verdict import CONTENT
+from toolmend.wire.codec import REASONING, Writer
+from toolmend.wire.events import Stop, Turn, Usage, WireCall
+from toolmend.wire.framing import NAMED_EVENTS
+from toolmend.wire.jsonio import Object
+from toolmend.wire.requests import ClientRequest
+from toolmend.wire.responses.items import (
+    call_item,
+    item_frames,
+    text_delta,
+    text_end,
+    text_item,
+    text_opening,
+)
+
+_INCOMPLETE = {Stop.LENGTH: "max_output_tokens", Stop.OTHER: "content_filter"}
+
+
+def usage_fields(usage: Usage) -> Object:
+    return {
+        "input_tokens": usage.prompt,
+        "input_tokens_details": {"cached_tokens": usage.cached},
+        "output_tokens": usage.completion,
+        "output_tokens_details": {"reasoning_tokens": usage.reasoning},
+        "total_tokens": usage.prompt + usage.completion,
+    }
+
+
+def finished(response: Object, output: list[Object], stop: Stop, usage: Usage | None) -> Object:
+    reason = _INCOMPLETE.get(stop)
+    return response | {
+        "status": "incomplete" if reason else "completed",
+        "incomplete_details": {"reason": reason} if reason else None,
+        "error": None,
+        "output": output,
+        "usage": usage_fields(usage) if usage else None,
+    }
+
+
+def response_frame(response: Object) -> Object:
+    return {"type": f"response.{response['status']}", "response": response}
+
+
+class ResponsesWriter(Writer):
+    def __init__(self, request: ClientRequest) -> None:
+        super().__init__(request)
+        self._response: Object = {
+            "id": f"resp_{new_id()}",
+            "object": "response",
+            "created_at": int(time.time()),
+            "model": request.model,
+            "status": "in_progress",
+            "output": [],
+            "parallel_tool_calls": request.parallel,
+            "tool_choice": "auto",
+            "tools": [],
+        }
+        self._number = 0
+        self._items: list[Object] = []
+        self._open_field: str | None = None
+        self._open_text: list[str] = []
+
+    def _opening(self) -> bytes:
+        progress = response_frame(self._response)
+        return self._numbered([progress | {"type": "response.created"}, progress])
+
+    def text(self, field: str, text: str) -> bytes:
+        frames = []
+        if field != self._open_field:
+            frames = self._close_item()
+            self._items.append(text_item(field, ""))
+            frames += text_opening(self._items[-1], len(self._items) - 1)
+            self._open_field = field
+        self._open_text.append(text)
+        return self._numbered([*frames, text_delta(self._items[-1], len(self._items) - 1, text)])
+
+    def end(self, calls: tuple[WireCall, ...], stop: Stop, usage: Usage | None) -> bytes:
+        frames = self._close_item()
+        for call in calls:
+            self._items.append(call_item(call, self.request.tools))
+            frames += item_frames(self._items[-1], len(self._items) - 1)
+        last = response_frame(finished(self._response, self._items, stop, usage))
+        return self._numbered([*frames, last])
+
+    def keep_alive(self) -> bytes:
+        return self._numbered([response_frame(self._response)])
+
+    def error(self, body: Object) -> bytes:
+        """Codex ignores most `error` events, but not this."""
+        error = {key: body["error"][key] for key in ("code", "message")}
+        failed = self._response | {"status": "failed", "error": error}
+        return self._numbered([response_frame(failed)])
+
+    def body(self, turn: Turn) -> Object:
+        texts = ((REASONING, turn.reasoning), (CONTENT, turn.text))
+        items = [text_item(field, text) for field, text in texts if text]
+        items += [call_item(call, self.request.tools) for call in turn.calls]
+        return finished(self._response, items, turn.stop, turn.usage)
+
+    def _close_item(self) -> list[Object]:
+        if self._open_field is None:
+            return []
+        item = text_item(self._open_field, "".join(self._open_text), self._items[-1]["id"])
+        self._items[-1], self._open_field, self._open_text = item, None, []
+        return text_end(item, len(self._items) - 1)
+
+    def _numbered(self, frames: list[Object]) -> bytes:
+        first, self._number = self._number, self._number + len(frames)
+        return NAMED_EVENTS.join(f | {"sequence_number": n} for n, f in enumerate(frames, first))

@@ -1,0 +1,121 @@
+"""A response's output items, and the frames that stream each."""
+
+from toolmend.repair.ids import new_id
+from toolmend.repair.literals import dump_json
+from toolmend.repair.verdict import CONTENT
+from toolmend.wire.events import WireCall
+from toolmend.wire.jsonio import Object, as_text, exact_arguments, objects_in
+from toolmend.wire.requests import DeclaredTools
+from toolmend.wire.tools import CUSTOM_INPUT, TOOL_SEARCH, Tool, ToolKind, joined_name
+
+FUNCTION_CALL = "function_call"
+ITEM_ADDED, ITEM_DONE = "response.output_item.added", "response.output_item.done"
+_CLIENT_CALLS = (
+    FUNCTION_CALL,
+    "custom_tool_call",
+    "local_shell_call",
+    "shell_call",
+    "apply_patch_call",
+    "computer_call",
+)
+# By a call item's type: the key that streams, and the name of the frames that carry it.
+_STREAMED = {
+    FUNCTION_CALL: ("arguments", "response.function_call_arguments"),
+    "custom_tool_call": (CUSTOM_INPUT, "response.custom_tool_call_input"),
+}
+
+
+def is_client_call(item: Object) -> bool:
+    is_search = item.get("type") == "tool_search_call" and item.get("execution") == "client"
+    return is_search or item.get("type") in _CLIENT_CALLS
+
+
+def name_fields(name: str, tools: DeclaredTools) -> Object:
+    """Codex runs a namespace's member only when the two names come apart."""
+    tool = tools.special.get(name)
+    if tool is None or not tool.namespace:
+        return {"name": name}
+    return {"name": tool.own_name, "namespace": tool.namespace}
+
+
+def call_item(call: WireCall, tools: DeclaredTools) -> Object:
+    """The kind of item that the client runs for this tool."""
+    kind = tools.special.get(call.name, Tool(call.name, ToolKind.FUNCTION)).kind
+    head = {"id": f"fc_{call.id}", "call_id": call.id, "status": "completed"}
+    arguments = None if kind is ToolKind.FUNCTION else exact_arguments(call.arguments)
+    if kind is ToolKind.SEARCH and arguments is not None:
+        return {"type": "tool_search_call", **head, "execution": "client", "arguments": arguments}
+    head |= name_fields(call.name, tools)
+    text = (arguments or {}).get(CUSTOM_INPUT)
+    if kind is ToolKind.CUSTOM and isinstance(text, str):
+        return {"type": "custom_tool_call", **head, CUSTOM_INPUT: text}
+    return {"type": FUNCTION_CALL, **head, "arguments": call.arguments}
+
+
+def read_special_call(item: Object, tools: DeclaredTools) -> WireCall | None:
+    """The reverse of `call_item`, for a complete call to a custom tool or the tool search."""
+    name, arguments = TOOL_SEARCH, item.get("arguments")
+    if item.get("type") == "custom_tool_call":
+        name = joined_name(as_text(item.get("namespace")), as_text(item.get("name")))
+        arguments = {CUSTOM_INPUT: item.get(CUSTOM_INPUT)}
+    elif item.get("type") != "tool_search_call" or not is_client_call(item):
+        return None
+    call = WireCall(as_text(item.get("call_id")), name, dump_json(arguments))
+    return call if name in tools.special else None
+
+
+def text_item(field: str, text: str, item_id: str = "") -> Object:
+    if field == CONTENT:
+        part = {"type": "output_text", "text": text, "annotations": [], "logprobs": []}
+        head = {"type": "message", "id": item_id or f"msg_{new_id()}", "role": "assistant"}
+        return head | {"status": "completed", "content": [part]}
+    # Codex drops a reasoning item that has no `summary` key.
+    head = {"type": "reasoning", "id": item_id or f"rs_{new_id()}"}
+    return head | {"summary": [], "content": [{"type": "reasoning_text", "text": text}]}
+
+
+def item_frames(item: Object, index: int) -> list[Object]:
+    """Every frame of a complete item: clients differ in which of them they read."""
+    if "content" in item:
+        text = "".join(as_text(part.get("text")) for part in objects_in(item["content"]))
+        return [*text_opening(item, index), text_delta(item, index, text), *text_end(item, index)]
+    started = item | {"status": "in_progress"}
+    middle = []
+    if item["type"] in _STREAMED:
+        key, frames = _STREAMED[item["type"]]
+        started[key] = ""
+        place = {"item_id": item["id"], "output_index": index}
+        middle = [
+            {"type": f"{frames}.delta", **place, "delta": item[key]},
+            {"type": f"{frames}.done", **place, "name": item["name"], key: item[key]},
+        ]
+    return [_item_frame(ITEM_ADDED, started, index), *middle, _item_frame(ITEM_DONE, item, index)]
+
+
+def text_opening(item: Object, index: int) -> list[Object]:
+    started = item | {"content": [], "status": "in_progress"}
+    part = {"part": item["content"][0] | {"text": ""}}
+    added = {"type": "response.content_part.added", **_part_place(item, index), **part}
+    return [_item_frame(ITEM_ADDED, started, index), added]
+
+
+def text_delta(item: Object, index: int, text: str) -> Object:
+    kind = f"response.{item['content'][0]['type']}.delta"
+    return {"type": kind, **_part_place(item, index), "delta": text, "logprobs": []}
+
+
+def text_end(item: Object, index: int) -> list[Object]:
+    part, place = item["content"][0], _part_place(item, index)
+    return [
+        {"type": f"response.{part['type']}.done", **place, "text": part["text"], "logprobs": []},
+        {"type": "response.content_part.done", **place, "part": part},
+        _item_frame(ITEM_DONE, item, index),
+    ]
+
+
+def _part_place(item: Object, index: int) -> Object:
+    return {"item_id": item.get("id"), "output_index": index, "content_index": 0}
+
+
+def _item_frame(kind: str, item: Object, index: int) -> Object:
+    return {"type": kind, "output_index": index, "item": item}
