@@ -1,0 +1,77 @@
+"""Ollama's replies to events. A whole reply has the form of a stream's last line."""
+
+from toolmend.repair.literals import dump_json
+from toolmend.wire.codec import Decoder, Editor
+from toolmend.wire.events import (
+    CallPiece,
+    Counted,
+    End,
+    Event,
+    Failure,
+    ForeignCall,
+    Over,
+    Stop,
+    Text,
+    Usage,
+)
+from toolmend.wire.jsonio import Object, as_count, as_object, as_text, is_error, load_object
+from toolmend.wire.ollama.edit import OllamaEditor
+from toolmend.wire.ollama.encode import TEXT_FIELDS
+from toolmend.wire.requests import ClientRequest
+
+_STOPS = {"": Stop.ANSWER, "stop": Stop.ANSWER, "length": Stop.LENGTH}
+
+
+class OllamaDecoder(Decoder):
+    def __init__(self, request: ClientRequest) -> None:
+        super().__init__(request)
+        self._calls = 0
+
+    def editor(self) -> Editor:
+        return OllamaEditor(self.request.model)
+
+    def decode_frame(self, data: bytes, number: int) -> list[Event]:
+        return self._read_line(load_object(data), data)
+
+    def decode_body(self, body: bytes) -> list[Event]:
+        reply = load_object(body)
+        if reply.get("done") is False:  # only the first line of a reply
+            reply |= {"done": True, "done_reason": "length"}
+        return self._read_line(reply, body)
+
+    def _read_line(self, line: Object, data: bytes) -> list[Event]:
+        if is_error(line):
+            return [Failure(data)]
+        message = as_object(line.get("message"))
+        events: list[Event] = [
+            Text(field, message[key], ("message", key))
+            for key, field in TEXT_FIELDS.items()
+            if as_text(message.get(key))
+        ]
+        if isinstance(calls := message.get("tool_calls"), list):
+            events += [self._read_call(as_object(call), n) for n, call in enumerate(calls)]
+        return events + self._read_end(line) if line.get("done") else events
+
+    def _read_call(self, call: Object, position: int) -> Event:
+        if not isinstance(function := call.get("function"), dict):
+            return ForeignCall()
+        given, slot = function.get("arguments"), self._calls
+        self._calls += 1
+        return CallPiece(
+            ("message", "tool_calls", position),
+            slot,
+            id=as_text(call.get("id")) or f"call_{slot}",  # ids are optional here
+            name=as_text(function.get("name")),
+            arguments=dump_json(given) if isinstance(given, dict) else as_text(given),
+            flaw="arguments" if isinstance(given, str) else None,
+            closes=True,
+        )
+
+    def _read_end(self, line: Object) -> list[Event]:
+        stop = _STOPS.get(as_text(line.get("done_reason")), Stop.OTHER)
+        # The reason stays `stop` after calls.
+        events: list[Event] = [End(Stop.CALLS if stop is Stop.ANSWER and self._calls else stop)]
+        if "eval_count" in line or "prompt_eval_count" in line:
+            counts = (as_count(line.get(key)) for key in ("prompt_eval_count", "eval_count"))
+            events.append(Counted(Usage(*counts), ()))
+        return [*events, Over()]
