@@ -1,0 +1,27 @@
+"""How one reply is to be handled, and what is reported about it."""
+
+from dataclasses import dataclass
+
+from toolmend.repair.options import Options, Remedy
+from toolmend.repair.verdict import Rule, Verdict
+from toolmend.wire.jsonio import Object
+
+
+@dataclass(frozen=True, slots=True)
+class Handling:
+    options: Options
+    records: bool = False  # observations carry the reply, for captures
+    expects_ending: bool = False  # this model has ended a stream properly before
+    hides_usage: bool = False  # the client did not ask for it
+    holds_refusal: bool = False  # an error that opens a stream waits, as another form may be tried
+
+
+@dataclass(frozen=True)
+class Observation:
+    """A repair or a near miss. `upstream` is the reply as a case has it, if it was recorded."""
+
+    verdict: Verdict
+    upstream: Object | None = None
+
+
+TOO_LARGE = Observation(Verdict(rule=Rule.LIMIT, option=Remedy.MAX_HELD.value))
