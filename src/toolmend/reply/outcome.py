@@ -1,0 +1,73 @@
+"""What a reply came to."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from toolmend.repair.verdict import CONTENT, Ending
+from toolmend.reply.choice import Choice
+from toolmend.wire.causes import ServerError
+from toolmend.wire.events import Stop, Turn, Usage
+from toolmend.wire.requests import ClientRequest
+
+
+class Flow(Enum):
+    """How the reply arrived."""
+
+    WHOLE = auto()
+    STREAMED = auto()
+    UNENDED = auto()  # the body ended properly, but the reply in it did not
+    GARBLED = auto()  # a frame could not be read
+    BROKEN = auto()  # the connection failed
+
+
+@dataclass(frozen=True, slots=True)
+class Outcome:
+    """`choice` is the first of `choices`."""
+
+    request: ClientRequest
+    choice: Choice
+    flow: Flow
+    error: ServerError | None
+    usage: Usage | None
+    choices: int
+
+    @property
+    def weight(self) -> int:
+        """How many bytes judging it may have to work through."""
+        structured = self.choice.structured
+        arguments = sum(call.arguments.length for call in structured.calls) if structured else 0
+        return arguments + sum(len(field.written) for field in self.choice.fields.values())
+
+    @property
+    def is_complete(self) -> bool:
+        """Whether the model finished by itself, and all that it wrote has arrived."""
+        return self.error is None and self.choice.ending in (Ending.CLEAN, Ending.UNCERTAIN)
+
+    @property
+    def has_failed(self) -> bool:
+        """Whether something other than the model or a limit ended it."""
+        return self.choice.end is None and not self.is_complete
+
+    @property
+    def is_replaceable(self) -> bool:
+        """Calls that have gone out cannot be taken back."""
+        choice = self.choice
+        has_sent = choice.structured and any(call.has_gone_out for call in choice.structured.calls)
+        return self.choices == 1 and not (has_sent or choice.has_foreign_call)
+
+    def turn(self) -> Turn:
+        """The repaired reply. One that was cut off has no calls, as agents would run them."""
+        choice = self.choice
+        calls = choice.calls if self.is_complete else ()
+        stop = Stop.CALLS if calls else Stop.ANSWER
+        if not self.is_complete:
+            stop = Stop.OTHER if choice.end and choice.end.stop is Stop.OTHER else Stop.LENGTH
+        # Some servers send the same reasoning under two names.
+        reasoning = next((name for name in choice.fields if name != CONTENT), "")
+        return Turn(
+            reasoning=choice.kept_text(reasoning),
+            text=choice.kept_text(CONTENT),
+            calls=calls,
+            stop=stop,
+            usage=self.usage,
+        )

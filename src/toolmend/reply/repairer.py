@@ -1,0 +1,228 @@
+"""The repairer: events in, and marks and edits out, for whole and streamed replies alike."""
+
+from enum import Enum, auto
+from functools import partial
+
+from toolmend.repair.errors import LimitReached
+from toolmend.repair.verdict import Ending, Rule
+from toolmend.reply.choice import Choice
+from toolmend.reply.handling import Handling, Observation
+from toolmend.reply.hold import Mark, when_sent
+from toolmend.reply.outcome import Flow, Outcome
+from toolmend.wire.causes import ServerError, read_error
+from toolmend.wire.edits import Close, DropFrame, DropUsage, Edit, SetUsage, TidyRole
+from toolmend.wire.events import (
+    CallPiece,
+    Counted,
+    End,
+    Event,
+    Failure,
+    ForeignCall,
+    OtherBlock,
+    Over,
+    Restated,
+    Signature,
+    Stop,
+    Text,
+    Turn,
+    Usage,
+    WrongRole,
+)
+from toolmend.wire.requests import ClientRequest
+
+_MOST_CHOICES = 1024
+
+
+class Progress(Enum):
+    """How far the server has got with ending its reply."""
+
+    WRITING = auto()
+    COUNTED = auto()  # its usage came by itself, which happens only after the last token
+    STOPPED = auto()
+    OVER = auto()
+
+
+class Repairer:
+    """Raises LimitReached for a reply with too many choices."""
+
+    def __init__(self, request: ClientRequest, handling: Handling, *, is_whole: bool) -> None:
+        self.choices: dict[int, Choice] = {}
+        self.observations: list[Observation] = []  # the caller empties it
+        self.progress = Progress.WRITING
+        self.flow = Flow.WHOLE if is_whole else Flow.STREAMED
+        self.is_closed = False
+        self.error: ServerError | None = None
+        self.usage: Usage | None = None
+        self._request = request
+        self._handling = handling
+        self._is_whole = is_whole
+        self._total: Usage | None = None  # over all attempts, until the client has been told
+        self._is_replaced = False
+        self._finales_sent: set[int] = set()
+
+    @property
+    def has_ended(self) -> bool:
+        return self.error is not None or self.progress in (Progress.STOPPED, Progress.OVER)
+
+    def choice(self, index: int = 0) -> Choice:
+        if index not in self.choices:
+            if len(self.choices) >= _MOST_CHOICES:
+                raise LimitReached
+            choice = Choice(index, self._request, self._handling, is_whole=self._is_whole)
+            self.choices[index] = choice
+            if self.error:
+                choice.settle(Ending.CUT, None)
+        return self.choices[index]
+
+    def first_choice(self) -> Choice:
+        return self.choice(next(iter(self.choices), 0))
+
+    def read(self, events: list[Event]) -> list[Mark]:
+        """Note one frame's events, or a whole reply's. The marks say what the frame waits for."""
+        marks: list[Mark] = []
+        for event in events:
+            if type(event) is Text:
+                choice = self.choices.get(event.choice) or self.choice(event.choice)
+                marks.append(choice.read_text(event))
+            else:
+                marks += self._read_other(event)
+        return marks
+
+    def read_garbage(self, data: bytes) -> list[Mark]:
+        """A frame that cannot be read may have carried anything, so the reply has failed."""
+        for choice in self.choices.values():
+            choice.message.abandon(Rule.UNREADABLE)
+        if self.error is None:
+            self.flow = Flow.GARBLED
+        return self._fail(data)
+
+    def close(self, ending: Ending, *, must_end: bool = False) -> list[Mark]:
+        """The body is over. The marks are for whatever has to be added after it."""
+        self.is_closed = True
+        self.first_choice()  # a reply that said nothing is judged too
+        if ending is Ending.CUT:
+            self.flow = Flow.BROKEN
+        elif must_end and self.progress is Progress.WRITING and self.error is None:
+            self.flow, ending = Flow.UNENDED, Ending.CUT
+        self._settle_all(ending)
+        if self._owes_closing_frame():
+            for choice in self.choices.values():
+                if choice.structured and not choice.structured.mends and not self._is_replaced:
+                    self.observations.append(choice.mended({"done"}))
+        return [when_sent(self._closing_edits)]
+
+    def replace(self, turn: Turn, total: Usage | None) -> None:
+        """End with another attempt's calls or answer, and give the usage of all attempts."""
+        self.first_choice().replace(turn)
+        self._total, self._is_replaced = total, True
+
+    def outcome(self) -> Outcome:
+        choice = self.first_choice()
+        return Outcome(self._request, choice, self.flow, self.error, self.usage, len(self.choices))
+
+    def _read_other(self, event: Event) -> list[Mark]:
+        match event:
+            case CallPiece():
+                return self.choice(event.choice).read_piece(event)
+            case Restated():
+                return self.choice(event.choice).read_copy(event)
+            case End():
+                return self._read_end(event)
+            case Counted():
+                return self._read_usage(event)
+            case WrongRole():
+                return self._read_wrong_role(event)
+            case Failure():
+                return self._fail(event.data)
+            case Over():
+                self.progress = Progress.OVER
+                self._settle_all(Ending.CLEAN)
+                return [when_sent(self._last_edits)]
+            case ForeignCall():
+                self.choice(event.choice).read_foreign_call()
+            case OtherBlock():
+                self.choice(event.choice).read_other_block()
+            case Signature():
+                self.choice(event.choice).is_signed = True
+        return []
+
+    def _read_end(self, end: End) -> list[Mark]:
+        choice = self.choice(end.choice)
+        if self.progress is not Progress.OVER:
+            self.progress = Progress.STOPPED
+        if choice.ending is None:
+            ending = Ending.CLEAN if end.is_certain else Ending.UNCERTAIN
+            is_cut = end.stop in (Stop.LENGTH, Stop.OTHER)
+            self.observations += choice.settle(Ending.CUT if is_cut else ending, end)
+        elif choice.end is None:  # after an error, which may yet be made up for
+            return [when_sent(self._drop_if_replaced)]
+        return [choice.end_mark(end)]
+
+    def _read_usage(self, counted: Counted) -> list[Mark]:
+        self.usage = counted.usage
+        if counted.stands_alone and self.choices and self.progress is Progress.WRITING:
+            self.progress = Progress.COUNTED
+        if self.progress is Progress.WRITING and not self._handling.hides_usage:
+            return []
+        return [when_sent(partial(self._usage_edits, counted))]
+
+    def _read_wrong_role(self, event: WrongRole) -> list[Mark]:
+        choice = self.choice(event.choice)
+        if choice.structured is None:
+            return []
+        if event.is_missing:
+            choice.structured.mends.add("role")
+        return [when_sent(lambda: [TidyRole()])]
+
+    def _fail(self, data: bytes) -> list[Mark]:
+        self.error = self.error or read_error(200, data)
+        self._settle_all(Ending.CUT)
+        return [when_sent(self._drop_if_replaced)]
+
+    def _settle_all(self, ending: Ending) -> None:
+        for choice in self.choices.values():
+            if choice.ending is None:
+                self.observations += choice.settle(ending, None)
+
+    def _owes_closing_frame(self) -> bool:
+        """It would make a choice that was cut off look finished, so only good calls get one."""
+        if self.progress is Progress.OVER or self._is_whole:
+            return False
+        choices = self.choices.values()
+        has_failed = self.error is not None or self.flow is not Flow.STREAMED
+        return self._is_replaced or (
+            not has_failed
+            and all(choice.is_finished for choice in choices)
+            and any(choice.has_good_calls for choice in choices)
+        )
+
+    # These are asked as frames go out.
+
+    def _drop_if_replaced(self) -> list[Edit]:
+        return [DropFrame()] if self._is_replaced else []
+
+    def _usage_edits(self, counted: Counted) -> list[Edit]:
+        edits = self._missing_finales() if counted.stands_alone else []
+        if self._handling.hides_usage:
+            return [*edits, DropUsage(counted.place)]
+        total, self._total = self._total, None
+        return [*edits, SetUsage(counted.place, total)] if total else edits
+
+    def _last_edits(self) -> list[Edit]:
+        edits = self._missing_finales()
+        total, self._total = self._total, None
+        is_wanted = self._request.wants_usage or (self.usage and not self._handling.hides_usage)
+        return [*edits, SetUsage(None, total)] if total and is_wanted else edits
+
+    def _closing_edits(self) -> list[Edit]:
+        edits = self._last_edits()
+        return [*edits, Close()] if self._owes_closing_frame() else edits
+
+    def _missing_finales(self) -> list[Edit]:
+        """For choices that the server gave no End."""
+        edits: list[Edit] = []
+        for index, choice in self.choices.items():
+            if choice.end is None and choice.cut == 0 and index not in self._finales_sent:
+                self._finales_sent.add(index)
+                edits.append(choice.finale(None))
+        return edits
