@@ -1,0 +1,153 @@
+"""Read a streamed reply: bytes to frames, frames to events, events to the repairer."""
+
+import re
+
+from toolmend.repair.errors import LimitReached
+from toolmend.repair.verdict import Ending
+from toolmend.reply.handling import TOO_LARGE, Handling, Observation
+from toolmend.reply.hold import Mark
+from toolmend.reply.outcome import Outcome
+from toolmend.reply.repairer import Progress, Repairer
+from toolmend.reply.shortcut import Shortcut
+from toolmend.reply.texts import FieldText
+from toolmend.wire.codec import Api
+from toolmend.wire.events import Event, Failure, Text
+from toolmend.wire.framing import ERROR, FrameReader
+from toolmend.wire.jsonio import Unreadable
+from toolmend.wire.requests import ClientRequest
+
+# LiteLLM ends every API's stream with `[DONE]`.
+_HEARTBEAT = re.compile(rb"[\s:]*(?:keep[ _-]?alive|p[io]ng|heartbeat|\[DONE\]|)\s*", re.IGNORECASE)
+
+
+class ReplyStream:
+    """Reads and judges, but sends nothing; its subclasses do.
+
+    It is not safe for threads: whoever calls one method must know that no other call is running.
+    """
+
+    def __init__(self, api: Api, request: ClientRequest, handling: Handling) -> None:
+        self.repairer = Repairer(request, handling, is_whole=False)
+        self.observations: list[Observation] = self.repairer.observations  # the caller empties it
+        self.faults: list[Exception] = []  # and this
+        self.gave_up = False  # after a limit or a fault
+        self.backlog = False  # `drain` has more to give
+        self._api = api
+        self._request = request
+        self._handling = handling
+        self._decoder = api.decoder(request)
+        self._reader = FrameReader(api.framing)
+        self._arrived = 0  # frames are numbered in order
+        self._has_data = False  # a frame of the reply has come, not only heartbeats
+        self._shortcut: Shortcut | None = None
+        self._only_text: tuple[bytes, FieldText, str] | None = None  # all that the last frame did
+
+    @property
+    def is_over(self) -> bool:
+        return self.repairer.progress is Progress.OVER
+
+    @property
+    def has_ending(self) -> bool:
+        return self.repairer.progress in (Progress.STOPPED, Progress.OVER)
+
+    @property
+    def weight(self) -> int:
+        """How many bytes the next step may have to work through, besides those it is given."""
+        fields = (f for choice in self.repairer.choices.values() for f in choice.fields.values())
+        undecided = sum(max(field.scanner.length - field.safe, 0) for field in fields)
+        return len(self._reader.pending) + undecided // 2
+
+    def outcome(self) -> Outcome | None:
+        return None if self.gave_up else self.repairer.outcome()
+
+    def feed(self, chunk: bytes) -> bytes:
+        """Take the server's next bytes, and return those that may go to the client."""
+        if not self.passes_at_once(chunk):
+            self._read(chunk)
+            self._enter_shortcut()
+        return b""
+
+    def passes_at_once(self, chunk: bytes) -> bool:
+        """Take the bytes if they are one ordinary frame, which could go out as it is."""
+        return self._shortcut is not None and self._shortcut.passes(chunk)
+
+    def close(self, ending: Ending) -> bytes:
+        """The body is over: cleanly, by a close that may have been a cut-off, or broken."""
+        self._leave_shortcut()
+        if rest := self._reader.flush():
+            if ending is Ending.CUT:
+                self._keep(rest, [])
+            else:
+                self._take(*self._api.framing.parse(rest))
+        if not self.gave_up:
+            must_end = self._decoder.must_end or self._handling.expects_ending
+            try:
+                self._keep(b"", self.repairer.close(ending, must_end=must_end))
+            except Exception as error:
+                self._give_up(error)
+        return self.drain()
+
+    def drain(self) -> bytes:
+        return b""
+
+    def _keep(self, raw: bytes, marks: list[Mark]) -> None:
+        """A frame has been read. One with no bytes stands for the end of the body."""
+
+    def _read(self, chunk: bytes) -> None:
+        self._leave_shortcut()
+        if not self.gave_up:
+            for frame in self._reader.feed(chunk):
+                self._take(*frame)
+            if len(self._reader.pending) > self._handling.options.max_held:
+                self._give_up(LimitReached())
+            chunk = b""
+        if self.gave_up and (unread := self._reader.flush() + chunk):
+            self._keep(unread, [])
+
+    def _take(self, raw: bytes, name: bytes, data: bytes) -> None:
+        marks: list[Mark] = []
+        self._only_text = None
+        try:
+            if len(raw) > self._handling.options.max_held:
+                raise LimitReached
+            if not self.gave_up and (name == ERROR or (data and name != b"ping")):
+                marks = self._marks(raw, name, data)
+        except Exception as error:
+            self._give_up(error)
+        self._keep(raw, marks)
+        self._arrived += 1
+
+    def _marks(self, raw: bytes, name: bytes, data: bytes) -> list[Mark]:
+        events: list[Event] = [Failure(data)]
+        try:
+            if name != ERROR:
+                events = self._decoder.decode_frame(data, self._arrived)
+        except Unreadable:
+            return [] if _HEARTBEAT.fullmatch(data) else self.repairer.read_garbage(data)
+        self._has_data = True
+        marks = self.repairer.read(events)
+        if len(events) == 1 and type(text := events[0]) is Text:
+            self._only_text = raw, self.repairer.choice(text.choice).field(text.field), text.text
+        return marks
+
+    def _enter_shortcut(self) -> None:
+        if self._only_text and not (self._reader.pending or self.gave_up):
+            self._shortcut = Shortcut.like(*self._only_text)
+
+    def _leave_shortcut(self) -> None:
+        shortcut, self._shortcut, self._only_text = self._shortcut, None, None
+        if shortcut:
+            self._arrived += len(shortcut.unread)
+            try:
+                shortcut.catch_up()
+            except Exception as error:
+                self._give_up(error)
+
+    def _give_up(self, error: Exception) -> None:
+        if self.gave_up:
+            return
+        self.gave_up = True
+        if isinstance(error, LimitReached):
+            self.observations.append(TOO_LARGE)
+        else:
+            self.faults.append(error)

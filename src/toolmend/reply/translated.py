@@ -1,0 +1,138 @@
+"""A reply that is written anew, in another API or in the other of whole and streamed."""
+
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from toolmend.repair.literals import dump_json
+from toolmend.repair.verdict import CONTENT
+from toolmend.reply.handling import Handling
+from toolmend.reply.live import LiveStream
+from toolmend.reply.outcome import Flow
+from toolmend.reply.texts import FieldText, as_bytes, from_bytes
+from toolmend.wire.causes import Cause, ServerError
+from toolmend.wire.codec import REASONING, Api, Writer
+from toolmend.wire.events import Stop, Turn, Usage
+from toolmend.wire.jsonio import Object, decode_arguments
+from toolmend.wire.requests import ClientRequest
+
+_HIGH_SURROGATES = "\ud800\udbff"
+UNFINISHED = ServerError(502, Cause.OTHER, "toolmend: the upstream did not finish its reply")
+UNREADABLE = ServerError(502, Cause.OTHER, "toolmend: the upstream's reply could not be translated")
+
+
+def writable(turn: Turn, api: Api) -> Turn:
+    """Where arguments must be an object and some are broken, all the calls become text."""
+    if not api.needs_object_arguments:
+        return turn
+    if all(decode_arguments(call.arguments) is not None for call in turn.calls):
+        return turn
+    blocks = (
+        f'<tool_call>\n{{"name": {dump_json(c.name)}, "arguments": {c.arguments}}}\n</tool_call>'
+        for c in turn.calls
+    )
+    return replace(turn, text="\n".join([turn.text, *blocks]), calls=(), stop=Stop.ANSWER)
+
+
+def translated_error(error: ServerError, api: Api) -> tuple[int, Object]:
+    """Its status and body. An overflow takes the form that makes each agent compact."""
+    if error.cause is not Cause.CONTEXT_OVERFLOW:
+        status = error.status if error.status >= 400 else 502
+        return status, api.error(status, error.cause.replace("-", "_"), error.message)
+    counts = ""
+    if error.prompt_tokens and error.window_tokens:
+        counts = f": {error.prompt_tokens} tokens > {error.window_tokens} maximum"
+    message = f"prompt is too long{counts} ({error.message})"
+    return 400, api.error(400, "context_length_exceeded", message)
+
+
+@dataclass(slots=True)
+class _SentText:
+    characters: int = 0
+    bytes: int = 0
+
+
+class TranslatedStream(LiveStream):
+    """Sends text as soon as it is safe, and calls once the reply has ended."""
+
+    def __init__(
+        self, api: Api, request: ClientRequest, handling: Handling, client: Api, writer: Writer
+    ) -> None:
+        super().__init__(api, request, handling)
+        self._client = client
+        self._writer = writer
+        self._sent: dict[str, _SentText] = {}
+        self._replacement: Turn | None = None
+        self._has_ended = False
+
+    @property
+    def is_holding(self) -> bool:
+        if self._has_ended:
+            return False
+        choice = self.repairer.choice()
+        has_unsent = any(f.scanner.length > f.safe for f in choice.fields.values())
+        return has_unsent or choice.structured is not None or self.is_paused
+
+    def feed(self, chunk: bytes) -> bytes:
+        self._read(chunk)
+        return self.drain()
+
+    def keep_alive(self) -> bytes:
+        return self._writer.begin() + self._writer.keep_alive()
+
+    def replace(self, turn: Turn, total: Usage | None) -> bytes:
+        self._replacement = replace(turn, usage=total)
+        return super().replace(turn, total)
+
+    def drain(self) -> bytes:
+        if self._has_ended or self.is_paused:
+            return b""
+        repairer = self.repairer
+        if self.gave_up or any(field.overflowed for field in repairer.choice().fields.values()):
+            return self._fail(UNREADABLE)
+        out = (self._writer.begin() if self._has_data else b"") + self._texts()
+        if self.is_over or repairer.is_closed or repairer.error:
+            out += self._ending()
+        return out
+
+    def _texts(self) -> bytes:
+        fields = self.repairer.choice().fields
+        # Some servers send the same reasoning under two names.
+        reasoning = next((field for name, field in fields.items() if name != CONTENT), None)
+        out = b""
+        for kind, field in ((REASONING, reasoning), (CONTENT, fields.get(CONTENT))):
+            if field and (text := self._unsent(field)):
+                out += self._writer.text(kind, text)
+                self.has_sent = True
+        return out
+
+    def _unsent(self, field: FieldText) -> str:
+        sent = self._sent.setdefault(field.name, _SentText())
+        if min(field.safe, field.scanner.length) <= sent.characters:
+            return ""
+        text = from_bytes(field.written[sent.bytes :])[: field.safe - sent.characters]
+        if _HIGH_SURROGATES[0] <= text[-1] <= _HIGH_SURROGATES[1]:
+            text = text[:-1]  # until its other half comes
+        kept = field.kept_from(text, sent.characters)
+        if not sent.characters and not kept.strip():
+            return ""  # a block of nothing but space makes some clients fail
+        sent.characters += len(text)
+        sent.bytes += len(as_bytes(text))
+        return kept.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
+    def _ending(self) -> bytes:
+        outcome = self.repairer.outcome()
+        if self._replacement is None and outcome.has_failed:
+            if outcome.flow is Flow.BROKEN:  # the client's connection is broken likewise
+                self._has_ended = True
+                return b""
+            return self._fail(outcome.error or UNFINISHED)
+        turn = replace(self._replacement or outcome.turn(), reasoning="", text="")
+        if self._replacement:
+            turn = replace(turn, text=outcome.choice.finale(None).text)
+        self._has_ended = self.has_sent = True
+        return self._writer.stream(writable(turn, self._client))
+
+    def _fail(self, error: ServerError) -> bytes:
+        self._has_ended = True
+        return self._writer.begin() + self._writer.error(translated_error(error, self._client)[1])
