@@ -1,0 +1,170 @@
+"""One request from a client, and the means to answer it without the headers that aiohttp adds."""
+
+import asyncio
+import socket
+import struct
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+from time import monotonic
+
+import aiohttp
+from aiohttp import HttpVersion11, web
+from multidict import CIMultiDict
+
+from toolmend.proxy.transport.failures import Rejection
+from toolmend.proxy.transport.watchdog import Watchdog
+
+
+@dataclass(slots=True)
+class Head:
+    status: int
+    reason: str | None
+    headers: CIMultiDict[str]
+
+    @classmethod
+    def of(cls, status: int, content_type: str) -> "Head":
+        return cls(status, None, CIMultiDict({"Content-Type": content_type}))
+
+
+class _BareResponse(web.StreamResponse):
+    """Its head goes out at once."""
+
+    async def _prepare_headers(self) -> None:
+        missing = [name for name in ("Server", "Content-Type") if name not in self.headers]
+        await super()._prepare_headers()
+        for name in missing:
+            self.headers.popall(name, None)
+
+
+class _WholeResponse(_BareResponse):
+    """Its head and body go out in one write."""
+
+    _send_headers_immediately = False
+    whole = b""
+
+    async def write_eof(self, data: bytes = b"") -> None:
+        await super().write_eof(self.whole)
+
+
+class Client:
+    """Writing raises ConnectionError once the client has left."""
+
+    def __init__(self, request: web.BaseRequest, *, is_stopping: bool) -> None:
+        self.request = request  # for this package alone, like `response`
+        self.response: web.StreamResponse | None = None
+        self.is_stopping = is_stopping  # the proxy is
+        self.method = request.method
+        self.headers = request.headers
+        target = request.raw_path
+        if not target.startswith("/"):
+            # From an absolute target keep only path and query: the host is always ours to choose.
+            target = request.rel_url.raw_path_qs if "://" in target else ""
+        self.target = target
+        self.path = target.partition("?")[0]
+        self._takes_chunks = False
+
+    @property
+    def has_begun(self) -> bool:
+        """Whether a reply's head has gone out."""
+        return self.response is not None and self.response.prepared
+
+    @property
+    def wants_websocket(self) -> bool:
+        return self.method == "GET" and self.headers.get("Upgrade", "").lower() == "websocket"
+
+    async def invite_body(self) -> None:
+        if self.headers.get("Expect", "").lower() == "100-continue":
+            await self.request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
+            self.request.writer.output_size = 0
+
+    async def read_body(self, most: int, timeout: float) -> bytes:
+        """Raises Rejection."""
+        too_large = (self.request.content_length or 0) > most
+        if not too_large:
+            await self.invite_body()
+            body = await self._read_up_to(most, timeout)
+            if len(body) <= most:
+                return body
+        text = f"the request is over {most} bytes (see --max-request)"
+        raise Rejection(413, "request_too_large", text)
+
+    def streamed_body(self, timeout: float, watchdog: Watchdog) -> AsyncIterator[bytes] | None:
+        return self._stream_body(timeout, watchdog) if self.request.body_exists else None
+
+    def reply(self, head: Head, body: bytes) -> None:
+        """Give a whole reply, which goes out when the request has been served."""
+        head.headers["Content-Length"] = str(len(body))
+        response = _WholeResponse(status=head.status, reason=head.reason, headers=head.headers)
+        response.whole = body
+        if not self.request.content.is_eof():
+            response.force_close()
+        self.response = response
+
+    async def open(self, head: Head) -> None:
+        response = _BareResponse(status=head.status, reason=head.reason, headers=head.headers)
+        if "Content-Length" not in head.headers:
+            self._takes_chunks = self.request.version >= HttpVersion11
+            if not self._takes_chunks:
+                response.force_close()  # nothing else would tell the client that the body is over
+        self.response = response
+        await response.prepare(self.request)
+
+    async def write(self, data: bytes) -> None:
+        assert self.response is not None
+        await self.response.write(data)
+
+    def can_write_now(self) -> bool:
+        protocol = self.request.protocol
+        transport = protocol.transport
+        is_open = transport is not None and not transport.is_closing()
+        return self._takes_chunks and is_open and not protocol.writing_paused
+
+    def write_now(self, data: bytes) -> None:
+        """Write from a callback, past aiohttp's writer. Only right after `can_write_now`."""
+        transport = self.request.protocol.transport
+        assert transport is not None
+        transport.write(b"%x\r\n%b\r\n" % (len(data), data))
+
+    def break_off(self) -> None:
+        """End without the last chunk, so that the reply cannot be taken for a finished one."""
+        transport = self.request.transport
+        if transport is None or transport.is_closing():
+            return
+        if self.request.version < HttpVersion11:
+            # Here a close is the normal end of a body, and only a reset says otherwise.
+            linger_off = struct.pack("ii", 1, 0)
+            transport.get_extra_info("socket").setsockopt(
+                socket.SOL_SOCKET, socket.SO_LINGER, linger_off
+            )
+        transport.close()
+
+    async def _read_up_to(self, most: int, timeout: float) -> bytes:
+        content = self.request.content
+        chunks = [content.read_nowait()]
+        size = len(chunks[0])
+        if not content.at_eof():
+            try:
+                async with asyncio.timeout(timeout):
+                    while size <= most and (chunk := await content.readany()):
+                        chunks.append(chunk)
+                        size += len(chunk)
+            except TimeoutError:
+                text = f"the request did not arrive within {timeout:g} s (see --request-timeout)"
+                raise Rejection(408, "request_timeout", text) from None
+            except (web.RequestPayloadError, aiohttp.http.HttpProcessingError):
+                raise Rejection(400, "bad_body", "the request's body is not valid HTTP") from None
+        return b"".join(chunks)
+
+    async def _stream_body(self, timeout: float, watchdog: Watchdog) -> AsyncIterator[bytes]:
+        while True:
+            watchdog.waiting_since = None
+            try:
+                async with asyncio.timeout(timeout):
+                    chunk = await self.request.content.readany()
+            except TimeoutError:
+                self.break_off()
+                raise
+            watchdog.waiting_since = monotonic()
+            if not chunk:
+                return
+            yield chunk

@@ -1,0 +1,106 @@
+"""Accept clients, and stop without cutting streams short."""
+
+import asyncio
+import errno
+import os
+import socket
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextlib import asynccontextmanager
+from time import monotonic
+
+from aiohttp import web
+
+from toolmend.proxy.logs import log
+from toolmend.proxy.settings import Settings, StartError
+from toolmend.proxy.transport.client import Client
+from toolmend.proxy.transport.upstream import LONGEST_HEADER, MOST_HEADERS
+
+_BACKLOG = 2048
+_LAST_CALL = 0.1  # for a request on a connection that was accepted just before the signal
+_POLL = 0.02
+_LINGER = 5  # how long the rest of a refused request is read, so that the refusal gets through
+
+
+class _Handler:
+    def __init__(self, serve: Callable[[Client], Awaitable[None]]) -> None:
+        self.active = 0
+        self.draining = False
+        self._serve = serve
+
+    async def __call__(self, request: web.BaseRequest) -> web.StreamResponse:
+        client = Client(request, is_stopping=self.draining)
+        self.active += 1
+        try:
+            await self._serve(client)
+        except ConnectionError:  # the client has left, and there is nobody to tell
+            client.break_off()
+        finally:
+            self.active -= 1
+        response = web.Response() if client.response is None else client.response
+        if self.draining:
+            response.force_close()
+        return response
+
+
+@asynccontextmanager
+async def listening(
+    settings: Settings, serve: Callable[[Client], Awaitable[None]]
+) -> AsyncIterator[int]:
+    """Gives the port. Raises StartError."""
+    handler = _Handler(serve)
+    server = web.Server(
+        handler,
+        handler_cancellation=True,
+        auto_decompress=False,
+        access_log=None,
+        keepalive_timeout=settings.request_timeout,  # also ends a head that never completes
+        lingering_time=min(_LINGER, settings.request_timeout),
+        max_line_size=LONGEST_HEADER,
+        max_field_size=LONGEST_HEADER,
+        max_headers=MOST_HEADERS,
+    )
+    listener = await _listen(server, settings)
+    try:
+        yield listener.sockets[0].getsockname()[1]
+    finally:
+        listener.close()
+        await _drain(server, handler, settings.shutdown_timeout)
+
+
+async def _listen(server: web.Server, settings: Settings) -> asyncio.Server:
+    loop = asyncio.get_running_loop()
+    try:
+        return await loop.create_server(server, settings.host, settings.port, backlog=_BACKLOG)
+    except (OSError, UnicodeError) as error:
+        number = getattr(error, "errno", None)
+        if isinstance(error, socket.gaierror) or not number:
+            cause = "that is not an address of this machine"
+        elif number == errno.EADDRINUSE:
+            cause = "the port is already in use; choose another with --port or LISTEN_PORT"
+        else:
+            cause = os.strerror(number).lower()
+        raise StartError(
+            f"cannot listen on {settings.host!r} port {settings.port}: {cause}"
+        ) from error
+
+
+async def _drain(server: web.Server, handler: _Handler, limit: float) -> None:
+    """aiohttp's own shutdown stops reading at once, which would strand uploads and WebSockets."""
+    handler.draining = True
+    deadline = monotonic() + limit
+    try:
+        await asyncio.sleep(min(_LAST_CALL, limit))
+        while (handler.active or _has_unsent(server)) and monotonic() < deadline:
+            await asyncio.sleep(_POLL)
+    finally:
+        if handler.active:
+            log("cut-short", requests=handler.active)
+        for connection in server.connections:
+            if connection.transport is not None:
+                connection.transport.abort()
+        await server.shutdown(1)
+
+
+def _has_unsent(server: web.Server) -> bool:
+    transports = (connection.transport for connection in server.connections)
+    return any(transport and transport.get_write_buffer_size() for transport in transports)
