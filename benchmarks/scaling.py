@@ -8,7 +8,7 @@ from collections.abc import Callable
 from functools import partial
 
 from benchmarks.payloads import LEAK, PROSE, dumps, event, tool
-from toolmend.apis.recorded import repair_recorded
+from toolmend.reply.recorded import repair_recorded
 
 TARGET, HELP_TARGET_S = 12, 0.2
 ROUNDS = 5

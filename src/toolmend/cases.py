@@ -5,16 +5,23 @@ import json
 import re
 from dataclasses import dataclass, replace
 
-from toolmend.apis.recorded import repair_recorded
-from toolmend.apis.stream import DONE
-from toolmend.apis.structured import calls_of, decode_arguments
 from toolmend.repair.options import Options
 from toolmend.repair.verdict import Ending, Verdict
-from toolmend.wire.jsonio import Object, as_object, as_text, dumps, loads, objects_in
-from toolmend.wire.sse import EventReader, format_event
+from toolmend.reply.recorded import repair_recorded
+from toolmend.wire.chat.encode import DONE
+from toolmend.wire.framing import FrameReader, format_event
+from toolmend.wire.jsonio import (
+    Object,
+    as_object,
+    as_text,
+    decode_arguments,
+    dumps,
+    loads,
+    objects_in,
+)
 
 VERSION = 1  # of the format; a case that names none is version 1
-NEEDS = ("fix-arguments", "repair-undeclared", "keep-lead")
+NEEDS = ("fix-arguments", "repair-undeclared", "keep-lead", "repair-anywhere")
 _TEXTS = ("reasoning_content", "reasoning", "content")
 _STARTS_LIKE_A_CASE = re.compile(r'\s*\{.*"upstream"\s*:', re.DOTALL)
 
@@ -24,7 +31,7 @@ class BadCase(ValueError):
 
 
 @dataclass(frozen=True)
-class Outcome:
+class Replayed:
     verdict: Verdict
     calls: list[Object]  # names and arguments, as the client would get them
     unchanged: bool
@@ -33,7 +40,7 @@ class Outcome:
         return {"unchanged": True} if self.unchanged else {"calls": self.calls, "any_lead": True}
 
     def meets(self, expect: Object) -> bool:
-        if expect.get("unchanged"):
+        if expect.get("unchanged") or (expect.get("or_unchanged") and self.unchanged):
             return self.unchanged
         # As text, since `true`, `1` and `1.0` are equal in Python.
         return _canonical(self.calls) == _canonical(expect.get("calls"))
@@ -102,7 +109,7 @@ def chat_tool(name: str, schema: object) -> Object:
     return {"type": "function", "function": {"name": name, "parameters": schema}}
 
 
-def replay(case: Object, options: Options) -> Outcome:
+def replay(case: Object, options: Options) -> Replayed:
     needs = as_text(case.get("needs")).split()
     options = replace(options, **{need.replace("-", "_"): True for need in needs})  # type: ignore[arg-type]
     request = {"tools": case.get("tools")} | as_object(case.get("request"))
@@ -114,7 +121,7 @@ def replay(case: Object, options: Options) -> Outcome:
         dumps(request), sent, streamed=streamed, options=options, ending=ending
     )
     calls = _streamed_calls(got) if streamed else _whole_calls(got)
-    return Outcome(
+    return Replayed(
         max(verdicts, key=lambda verdict: verdict.repaired, default=Verdict()),
         [{"name": name, "arguments": _decoded(arguments)} for name, arguments in calls],
         unchanged=got == sent,
@@ -140,13 +147,15 @@ def _stream_of(upstream: Object) -> bytes:
 
 
 def _whole_calls(body: bytes) -> list[tuple[str, str]]:
-    return [(call.name, call.arguments) for call in calls_of(loads(body)["choices"][0]["message"])]
+    calls = objects_in(loads(body)["choices"][0]["message"].get("tool_calls"))
+    functions = (as_object(call["function"]) for call in calls if "function" in call)
+    return [(as_text(f.get("name")), as_text(f.get("arguments"))) for f in functions]
 
 
 def _streamed_calls(body: bytes) -> list[tuple[str, str]]:
     """Joined by index, as the SDKs do."""
     calls: dict[str, tuple[list[str], list[str]]] = {}
-    chunks = (loads(data) for _, _, data in EventReader().feed(body) if data != DONE)
+    chunks = (loads(data) for _, _, data in FrameReader().feed(body) if data != DONE)
     for choice in (choice for chunk in chunks for choice in chunk["choices"]):
         for part in objects_in(as_object(choice.get("delta")).get("tool_calls")):
             names, arguments = calls.setdefault(str(part.get("index")), ([], []))

@@ -5,17 +5,20 @@ from collections.abc import AsyncIterable, AsyncIterator, Iterable, Iterator, Ma
 from dataclasses import dataclass
 from typing import Any
 
-from toolmend.apis.api import Api
-from toolmend.apis.chat import CHAT
-from toolmend.apis.recorded import DEFAULT_OPTIONS, drained
-from toolmend.apis.registry import APIS
-from toolmend.apis.stream import DONE
-from toolmend.apis.whole import WholeReply
+from toolmend.repair.message import Message
 from toolmend.repair.options import Options
-from toolmend.repair.request import Request
 from toolmend.repair.verdict import CONTENT, Call, Ending
+from toolmend.reply.edited import EditedStream
+from toolmend.reply.handling import Handling
+from toolmend.reply.recorded import DEFAULT_OPTIONS, drained
+from toolmend.reply.whole import repair_body
+from toolmend.wire.chat import CHAT
+from toolmend.wire.chat.encode import DONE
+from toolmend.wire.codec import Api
+from toolmend.wire.framing import FrameReader
 from toolmend.wire.jsonio import loads
-from toolmend.wire.sse import EventReader, format_event
+from toolmend.wire.registry import APIS
+from toolmend.wire.requests import ClientRequest
 
 Json = Mapping[str, Any]
 
@@ -34,29 +37,30 @@ def repair_text(
     text: str, tools: Iterable[Json], *, cut_off: bool = False, options: Options = DEFAULT_OPTIONS
 ) -> TextRepair:
     """Find the calls that end one message. `tools` are as in a Chat Completions request."""
-    reply = WholeReply({CONTENT: text}, _read_request(CHAT, {"tools": list(tools)}), options)
-    ending = Ending.CUT if cut_off else Ending.CLEAN
-    verdict = reply.cut_calls([(CONTENT, reply.body, CONTENT)], ending)
-    lead = text[: verdict.start].rstrip() if verdict.calls else text
+    message = Message(_read_request(CHAT, {"tools": list(tools)}), options)
+    scanner = message.feed(CONTENT, text)
+    verdict = message.settle(Ending.CUT if cut_off else Ending.CLEAN)
+    lead = scanner.kept(text, 0).rstrip() if verdict.calls else text
     return TextRepair(lead, verdict.calls, verdict.family, verdict.rule and str(verdict.rule))
 
 
 def repair_reply(
     request: Json, reply: Json, *, api: str = "chat", options: Options = DEFAULT_OPTIONS
 ) -> dict[str, Any]:
-    """A repaired copy of a reply that was not streamed. `api` is chat, messages or responses.
+    """A repaired copy of a reply that was not streamed.
 
+    `api` is chat, messages, responses or ollama.
     Raises ValueError for an unknown `api`, and TypeError for values that are not JSON.
     """
     wire = _api(api)
     facts = _read_request(wire, request)
-    body, _ = wire.repair_body(_encode(reply), facts, facts.narrow(options))
+    body = repair_body(wire, _encode(reply), facts, Handling(facts.narrow(options))).body
     repaired: dict[str, Any] = loads(body)
     return repaired
 
 
 class StreamRepairer:
-    """Repairs the bytes of a server-sent event stream as they arrive.
+    """Repairs the bytes of a stream as they arrive: server-sent events, or Ollama's JSON lines.
 
     Raises as `repair_reply` does. A fault inside the repair code is not raised: the original
     bytes come out from then on.
@@ -65,9 +69,7 @@ class StreamRepairer:
     def __init__(
         self, request: Json, *, api: str = "chat", options: Options = DEFAULT_OPTIONS
     ) -> None:
-        wire = _api(api)
-        facts = _read_request(wire, request)
-        self._stream = wire.stream(facts, facts.narrow(options))
+        self._stream = _open_stream(request, _api(api), options)
 
     def feed(self, data: bytes) -> bytes:
         """Take the next bytes, cut anywhere, and return those that can be passed on."""
@@ -79,43 +81,63 @@ class StreamRepairer:
 
 
 def repair_stream(
-    request: Json, chunks: Iterable[Json], *, options: Options = DEFAULT_OPTIONS
+    request: Json, chunks: Iterable[Json], *, api: str = "chat", options: Options = DEFAULT_OPTIONS
 ) -> Iterator[dict[str, Any]]:
-    """Repair decoded Chat Completions chunks, live.
+    """Repair a stream's decoded chunks or events, live.
 
     If `chunks` raises, what was held comes out unrepaired, and then the error is raised.
     """
-    repairer = StreamRepairer(request, options=options)
+    repairer = _DecodedRepairer(request, _api(api), options)
     try:
         for chunk in chunks:
-            yield from _decode(repairer.feed(format_event(_encode(chunk))))
+            yield from repairer.feed(chunk)
     except Exception:
-        yield from _decode(repairer.close(broken=True))
+        yield from repairer.close(Ending.CUT)
         raise
-    yield from _decode(_close_decoded(repairer))
+    yield from repairer.close()
 
 
 async def repair_stream_async(
-    request: Json, chunks: AsyncIterable[Json], *, options: Options = DEFAULT_OPTIONS
+    request: Json,
+    chunks: AsyncIterable[Json],
+    *,
+    api: str = "chat",
+    options: Options = DEFAULT_OPTIONS,
 ) -> AsyncIterator[dict[str, Any]]:
     """`repair_stream`, for an asynchronous source."""
-    repairer = StreamRepairer(request, options=options)
+    repairer = _DecodedRepairer(request, _api(api), options)
     try:
         async for chunk in chunks:
-            for repaired in _decode(repairer.feed(format_event(_encode(chunk)))):
+            for repaired in repairer.feed(chunk):
                 yield repaired
     except Exception:
-        for held in _decode(repairer.close(broken=True)):
+        for held in repairer.close(Ending.CUT):
             yield held
         raise
-    for repaired in _decode(_close_decoded(repairer)):
+    for repaired in repairer.close():
         yield repaired
 
 
-def _close_decoded(repairer: StreamRepairer) -> bytes:
+class _DecodedRepairer:
+    def __init__(self, request: Json, api: Api, options: Options) -> None:
+        self._framing = api.framing
+        self._stream = _open_stream(request, api, options)
+
+    def feed(self, chunk: Json) -> list[dict[str, Any]]:
+        return self._decode(self._stream.feed(self._framing.format(loads(_encode(chunk)))))
+
     # SDKs hide `[DONE]`, so without a finish reason the stream may have been cut off.
-    stream = repairer._stream
-    return drained(stream, stream.close(Ending.UNCERTAIN))
+    def close(self, ending: Ending = Ending.UNCERTAIN) -> list[dict[str, Any]]:
+        return self._decode(self._stream.close(ending))
+
+    def _decode(self, first: bytes) -> list[dict[str, Any]]:
+        frames = FrameReader(self._framing).feed(drained(self._stream, first))
+        return [loads(data) for _, _, data in frames if data != DONE]
+
+
+def _open_stream(request: Json, api: Api, options: Options) -> EditedStream:
+    facts = _read_request(api, request)
+    return EditedStream(api, facts, Handling(facts.narrow(options)))
 
 
 def _api(name: str) -> Api:
@@ -134,12 +156,10 @@ def _sdk_object(value: object) -> object:
     """Agent loops put the SDK's own message objects back into their requests."""
     if to_dict := getattr(value, "to_dict", None):
         return to_dict()
+    if model_dump := getattr(value, "model_dump", None):  # Ollama's
+        return model_dump(exclude_none=True)
     raise TypeError(f"{type(value).__name__} is not JSON")
 
 
-def _read_request(api: Api, request: Json) -> Request:
+def _read_request(api: Api, request: Json) -> ClientRequest:
     return api.read_request(_encode(request))
-
-
-def _decode(events: bytes) -> list[dict[str, Any]]:
-    return [loads(data) for _, _, data in EventReader().feed(events) if data != DONE]

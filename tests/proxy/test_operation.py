@@ -12,7 +12,7 @@ from click.testing import CliRunner
 from tests.support.render import RENDER
 from tests.support.samples import LEAK, REQUEST, TOOLS, tool
 from tests.support.upstream import PATIENCE, ask, eventually, metrics_of, read_exactly, says, send
-from tests.support.wire import WIRES, Chat, call_delta
+from tests.support.wire import WIRES, Chat, Ollama, call_delta
 from toolmend.cli.main import main
 
 everywhere = pytest.mark.parametrize(
@@ -106,7 +106,7 @@ def test_captures_are_private_redacted_and_replayable(upstream, proxy, tmp_path,
     assert result.exit_code == 0
     for expected in (
         "repaired (xml-function)\n  login {",
-        "left alone: not-chosen",
+        "left alone: not-chosen" if wire is not Ollama else "tide {",  # it has no tool choice
         "noted as echo",
     ):
         assert expected in result.output

@@ -1,4 +1,3 @@
-import json
 import threading
 
 import pytest
@@ -15,12 +14,11 @@ from tests.support.upstream import (
     says,
 )
 from tests.support.wire import USAGE, Chat, call_delta
-from toolmend import Options
-from toolmend.apis.attempt import add_usage
 
 MALFORMED = '<tool_call>\n{"name": "tide", "arguments": {"port": }}\n</tool_call>'
 UNDECLARED = LEAK.replace("tide", "brew")
 INVALID = LEAK.replace("port>", "days>")
+WITH_USAGE = {"stream_options": {"include_usage": True}}
 FORCED = REQUEST | {"tool_choice": "required"}
 
 
@@ -31,7 +29,7 @@ def stream(request):
 
 @pytest.fixture
 def recovering(proxy):
-    return lambda **settings: proxy(options=Options(fix_arguments=True), **settings)
+    return lambda **settings: proxy(fit="off", **settings)
 
 
 def calls(name, arguments):
@@ -46,7 +44,7 @@ def calls(name, arguments):
 
 
 def seen(port, stream, request=REQUEST, **more):
-    body = ask(port, request, stream=stream, **more).read()
+    body = ask(port, request | WITH_USAGE, stream=stream, **more).read()
     return Chat.read_stream(body) if stream else Chat.read_whole(body)
 
 
@@ -61,9 +59,7 @@ def times(count):
         (says("So: " + LEAK[:50]), REQUEST, "malformed"),
         (says("So: " + UNDECLARED), REQUEST, "note, shelves, tide"),
         (says("So: " + INVALID), REQUEST, '"port" is a required property'),
-        (says("So: "), FORCED, "one is required"),
         (calls("tide", '{"port": 5}'), REQUEST, "at port"),
-        (calls("tide", '{"port": '), REQUEST, "not a JSON object"),
         (calls("brew", "{}"), REQUEST, "unknown tool"),
     ],
 )
@@ -129,7 +125,7 @@ def test_when_recovery_fails_the_first_reply_stands(upstream, recovering, stream
     upstream.scripts = [first, first, later]
     expected = ask(upstream.port, stream=stream).read()
     port = recovering(retries=2, timeout=0.3, escalate_url=f"http://{HOST}:{free_port()}")
-    assert ask(port, stream=stream).read() == expected
+    assert ask(port, REQUEST | WITH_USAGE, stream=stream).read() == expected
     metrics = metrics_of(port)
     assert (len(upstream.requests), metrics["retries_total"], metrics["escalations_total"]) == (
         4,
@@ -199,7 +195,7 @@ def test_keep_alives_cover_the_wait(upstream, recovering):
     reply, got = ask(recovering(retries=1, keep_alive=0.02), stream=True), b""
     eventually(lambda: len(upstream.requests) == 2)
     while got.count(b'"delta":{}') < 5:
-        got += reply.read1()
+        got += reply.read1() or pytest.fail("the stream ended")
     go_on.set()
     assert Chat.read_stream(got + reply.read()).calls == [OBAN]
 
@@ -212,15 +208,3 @@ def test_a_client_that_leaves_cancels_it_all(upstream, recovering):
     assert upstream.closed.wait(PATIENCE)
     eventually(lambda: metrics_of(port)["open_streams"] == 0)
     assert len(upstream.requests) == 2
-
-
-def test_usage_is_summed_at_every_depth():
-    first = json.loads('{"a": 1, "details": {"cached": 2}, "only": 1, "none": 3, "kind": "x"}')
-    second = {"a": 2, "details": {"cached": 3}, "none": None, "kind": "y"}
-    assert add_usage(first, second) == {
-        "a": 3,
-        "details": {"cached": 5},
-        "only": 1,
-        "none": 3,
-        "kind": "y",
-    }

@@ -23,9 +23,9 @@ from tests.support.upstream import (
     says,
     send,
 )
-from tests.support.wire import WIRES, Chat, Messages, data_of, encode
+from tests.support.wire import WIRES, Chat, Messages, Ollama, data_of, encode
 from toolmend import Options
-from toolmend.proxy.relay import Relay
+from toolmend.proxy.delivery import Delivery
 from toolmend.repair.scanner import Scanner
 
 every_wire = pytest.mark.parametrize("wire", WIRES)
@@ -77,9 +77,11 @@ def test_keep_alives_cover_a_hold(upstream, proxy, wire):
     upstream.scripts = [script]
     port = proxy(keep_alive=0.03)
     reply, got = ask(port, wire=wire, stream=True), b""
-    while got.count(b"\n\n") < len(first) + 2:
-        got += reply.read1()
-    assert len(set(data_of(got)[len(first) - 1 :])) == 1 and metrics_of(port)["open_streams"] == 1
+    while got.count(b"}\n") < len(first) + 2:
+        got += reply.read1() or pytest.fail("the stream ended")
+    if wire is not Ollama:  # whose lines each carry the time
+        assert len(set(data_of(got)[len(first) - 1 :])) == 1
+    assert metrics_of(port)["open_streams"] == 1
     go_on.set()
     seen = wire.read_stream(got + reply.read())
     assert (seen.text, seen.calls) == ("So: ", [OBAN])
@@ -89,8 +91,10 @@ def test_keep_alives_cover_a_hold(upstream, proxy, wire):
 
 @pytest.mark.parametrize("version", ["1.1", "1.0"])
 def test_events_keep_their_order_when_some_skip_the_buffer(upstream, proxy, monkeypatch, version):
-    rng, skipped, offer = random.Random(1), [], Relay._pass_at_once
-    monkeypatch.setattr(Relay, "_pass_at_once", lambda *a: skipped.append(offer(*a)) or skipped[-1])
+    rng, skipped, offer = random.Random(1), [], Delivery.pass_at_once
+    monkeypatch.setattr(
+        Delivery, "pass_at_once", lambda *a: skipped.append(offer(*a)) or skipped[-1]
+    )
     events = Chat.stream([f" {n}" if rng.random() < 0.9 else " <" for n in range(6000)])
 
     def bursts(exchange):
@@ -164,7 +168,8 @@ def test_an_unreachable_or_silent_upstream(upstream, proxy, wire):
     for port, status, cause in zip(ports, (502, 504), ("connection refused", "0.1 s"), strict=True):
         reply = ask(port, wire=wire)
         body = json.load(reply)
-        assert reply.status == status and cause in body["error"]["message"]
+        message = body["error"] if wire is Ollama else body["error"]["message"]
+        assert reply.status == status and cause in message
         assert (body.get("type") == "error") == (wire is Messages)
     assert metrics_of(ports[1])['upstream_errors_total{kind="timeout"}'] == 1
     assert upstream.closed.wait(PATIENCE)

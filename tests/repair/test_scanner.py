@@ -9,11 +9,11 @@ from tests.support.render import M3, RENDER
 from tests.support.samples import LEAK, OBAN, REQUEST, cut
 from tests.support.wire import encode
 from toolmend import Options
-from toolmend.apis.chat import read_request
 from toolmend.repair.formats.markers import Markers
 from toolmend.repair.formats.table import FAMILIES
 from toolmend.repair.scanner import Scanner
 from toolmend.repair.verdict import Ending
+from toolmend.wire.chat.request import read_request
 
 
 def scanned(text, size=1):

@@ -15,10 +15,10 @@ import atheris
 with atheris.instrument_imports(include=["toolmend"]):
     from tests.support.engine import judge, through_stream, through_whole
     from toolmend import Options
-    from toolmend.apis.recorded import repair_recorded
-    from toolmend.apis.registry import APIS
     from toolmend.repair.formats.table import FAMILIES
-    from toolmend.wire.sse import EventReader
+    from toolmend.reply.recorded import repair_recorded
+    from toolmend.wire.framing import FrameReader
+    from toolmend.wire.registry import APIS
 
 from tests.support.render import RENDER
 from tests.support.samples import CASES, LEAK, OBAN, REQUEST, TOOLS, cut
@@ -39,7 +39,7 @@ def check_calls(verdict):
 def fuzz_sse(data):
     found = []
     for size in (len(data), 1, 0):
-        reader = EventReader()
+        reader = FrameReader()
         events = [event for piece in cut(data, size) for event in reader.feed(piece)]
         assert b"".join(raw for raw, _, _ in events) + reader.flush() == data
         found.append([event[1:] for event in events if any(event[1:])])

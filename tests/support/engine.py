@@ -3,10 +3,13 @@
 from tests.support.samples import REQUEST, canonical, cut
 from tests.support.wire import Chat, encode
 from toolmend import Options
-from toolmend.apis.recorded import drained
-from toolmend.apis.registry import APIS
 from toolmend.repair.message import Message
 from toolmend.repair.verdict import Ending
+from toolmend.reply.edited import EditedStream
+from toolmend.reply.handling import Handling
+from toolmend.reply.recorded import drained
+from toolmend.reply.whole import repair_body
+from toolmend.wire.registry import APIS
 
 
 def judge(text, ending=Ending.CLEAN, options=None, field="content", **request):
@@ -27,21 +30,21 @@ def calls_in(verdict):
     return [(call.name, call.arguments) for call in verdict.calls]
 
 
-def open_stream(wire=Chat, request=REQUEST, options=None):
+def open_stream(wire=Chat, request=REQUEST, options=None, **handling):
     api = APIS[wire.name]
     facts = api.read_request(encode(wire.request(request)))
-    return api.stream(facts, facts.narrow(options or Options()))
+    return EditedStream(api, facts, Handling(facts.narrow(options or Options()), **handling))
 
 
 def through_stream(reads, wire=Chat, request=REQUEST, options=None, ending=Ending.CLEAN):
     stream = open_stream(wire, request, options)
     out = b"".join([drained(stream, stream.feed(read)) for read in reads])
     out += drained(stream, stream.close(ending))
-    assert not stream.faults and not stream.held
+    assert not stream.faults and not stream.is_holding
     return out
 
 
 def through_whole(body, wire=Chat, request=REQUEST, options=None):
     api = APIS[wire.name]
     facts = api.read_request(encode(wire.request(request)))
-    return api.repair_body(body, facts, facts.narrow(options or Options()))[0]
+    return repair_body(api, body, facts, Handling(facts.narrow(options or Options()))).body

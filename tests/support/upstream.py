@@ -10,7 +10,7 @@ import time
 from dataclasses import dataclass
 
 from tests.support.samples import REQUEST
-from tests.support.wire import Chat, encode
+from tests.support.wire import Chat, Ollama, encode
 
 HOST = "127.0.0.1"
 PATIENCE = 10  # seconds; reached only when a test is about to fail
@@ -74,7 +74,8 @@ class Exchange(socketserver.StreamRequestHandler):
         self.send(body)
 
     def begin(self, *events):
-        self.head("Content-Type: text/event-stream", "Transfer-Encoding: chunked")
+        wire = Ollama if self.received.target.endswith(Ollama.path) else Chat
+        self.head(f"Content-Type: {wire.content_type}", "Transfer-Encoding: chunked")
         self.events(*events)
 
     def events(self, *events):

@@ -41,6 +41,7 @@ def typed_events(body):
 
 class Chat:
     name, path, called = "chat", "/v1/chat/completions", "tool_calls"
+    content_type = "text/event-stream"
 
     @staticmethod
     def request(chat):
@@ -123,6 +124,7 @@ class Chat:
 
 class Messages:
     name, path, called = "messages", "/v1/messages", "tool_use"
+    content_type = "text/event-stream"
     HEAD = {"id": "msg_1", "type": "message", "role": "assistant", "model": "m"}  # noqa: RUF012
 
     @staticmethod
@@ -221,6 +223,7 @@ class Messages:
 
 class Responses:
     name, path, called = "responses", "/v1/responses", "completed"
+    content_type = "text/event-stream"
 
     @staticmethod
     def request(chat):
@@ -323,7 +326,62 @@ class Responses:
         return cls._seen(events[-1]["response"])
 
 
-WIRES = [Chat, Messages, Responses]
+class Ollama:
+    name, path, called = "ollama", "/api/chat", "stop"
+    content_type = "application/x-ndjson"
+
+    @staticmethod
+    def request(chat):
+        """This API has no tool choice."""
+        kept = {key: chat[key] for key in ("messages", "tools") if key in chat}
+        return {"model": "m"} | kept | ({"format": "json"} if "response_format" in chat else {})
+
+    @staticmethod
+    def line(said, finish=None):
+        message = {"role": "assistant", "content": ""} | said
+        head = {"model": "m", "created_at": "2026-01-01T00:00:00Z", "message": message}
+        ending = {"done_reason": finish, "prompt_eval_count": 11, "eval_count": 7} if finish else {}
+        return encode(head | {"done": bool(finish)} | ending) + b"\n"
+
+    @classmethod
+    def whole(cls, text, thought="", finish="stop"):
+        return cls.line({"content": text} | ({"thinking": thought} if thought else {}), finish)[:-1]
+
+    @classmethod
+    def stream(cls, pieces, thoughts=(), finish="stop"):
+        said = [{"thinking": p} for p in thoughts] + [{"content": p} for p in pieces]
+        return [*map(cls.line, said), cls.line({}, finish)]
+
+    @staticmethod
+    def _seen(lines):
+        assert [line["done"] for line in lines] == [False] * (len(lines) - 1) + [True]
+        seen = Seen(finish=lines[-1]["done_reason"])
+        seen.usage = {
+            "input_tokens": lines[-1].get("prompt_eval_count"),
+            "output_tokens": lines[-1].get("eval_count"),
+        }
+        for message in (line["message"] for line in lines):
+            assert message["role"] == "assistant"
+            seen.text += message["content"]
+            seen.thought += message.get("thinking", "")
+            for call in message.get("tool_calls", []):
+                assert call["function"]["index"] == len(seen.calls)
+                seen.calls.append((call["function"]["name"], call["function"]["arguments"]))
+                seen.ids.append(call["id"])
+        return seen
+
+    @classmethod
+    def read_whole(cls, body):
+        return cls._seen([json.loads(body)])
+
+    @classmethod
+    def read_stream(cls, body):
+        assert body.endswith(b"\n")
+        return cls._seen([json.loads(line) for line in body.split(b"\n") if line.strip()])
+
+
+EVENT_WIRES = [Chat, Messages, Responses]
+WIRES = [*EVENT_WIRES, Ollama]
 
 
 def call_delta(index=0, call_id=None, name=None, arguments=None, **more):

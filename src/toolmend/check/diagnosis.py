@@ -8,8 +8,6 @@ import json
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
-from toolmend.apis.recorded import repair_recorded
-from toolmend.apis.registry import APIS
 from toolmend.check.apis.dialect import Dialect
 from toolmend.check.client import Chunk, Response
 from toolmend.check.finding import REFUSALS, Finding
@@ -17,7 +15,9 @@ from toolmend.check.reply import Reply
 from toolmend.check.strict_json import Json
 from toolmend.repair.options import Options
 from toolmend.repair.verdict import Ending
+from toolmend.reply.recorded import repair_recorded
 from toolmend.wire.causes import Cause, read_error
+from toolmend.wire.registry import APIS
 
 RETRY_COUNT = 2
 FIX_ARGUMENTS, FIT_ALWAYS, RETRIES = "--fix-arguments", "--fit always", f"--retries {RETRY_COUNT}"

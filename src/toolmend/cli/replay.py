@@ -12,7 +12,7 @@ from toolmend.cli.errors import BadUsage
 from toolmend.cli.repair_options import repair_options, take_options
 
 if TYPE_CHECKING:
-    from toolmend.cases import Outcome
+    from toolmend.cases import Replayed
 
 STDIN = "-"
 _BARE_CR = re.compile(r"\r(?!\n)")
@@ -128,7 +128,7 @@ def _pasted(name: str, text: str) -> str:
     return text
 
 
-def _show(case: dict[str, Any], outcome: "Outcome | None") -> list[str]:
+def _show(case: dict[str, Any], outcome: "Replayed | None") -> list[str]:
     """Print one case, and return what to count it as."""
     from toolmend.repair.literals import dump_json
 

@@ -6,34 +6,8 @@ from collections.abc import Iterator
 from concurrent.futures import Future
 from contextlib import contextmanager
 
-from toolmend.apis.recorded import DEFAULT_OPTIONS
 from toolmend.proxy.server import run_loop, serving
 from toolmend.proxy.settings import Settings
-from toolmend.repair.options import Options
-
-_HOST = "127.0.0.1"
-
-
-@contextmanager
-def running_proxy(
-    upstream: str,
-    *,
-    options: Options = DEFAULT_OPTIONS,
-    ca_file: str | None = None,
-    timeout: float = Settings.timeout,
-) -> Iterator[str]:
-    """Gives the root URL of a proxy in front of `upstream`, on a free loopback port."""
-    settings = Settings(
-        upstream=upstream,
-        host=_HOST,
-        port=0,
-        options=options,
-        ca_file=ca_file,
-        timeout=timeout,
-        shutdown_timeout=0,
-    )
-    with running(settings) as port:
-        yield f"http://{_HOST}:{port}"
 
 
 @contextmanager

@@ -13,7 +13,6 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from toolmend.apis.findings import Finding
 from toolmend.cases import NEEDS, VERSION, chat_tool, replay
 from toolmend.proxy.logs import log, log_fault
 from toolmend.proxy.settings import StartError
@@ -21,13 +20,14 @@ from toolmend.redact import Redactor
 from toolmend.repair.options import KINDS, Options
 from toolmend.repair.request import Request
 from toolmend.repair.verdict import Rule
+from toolmend.reply.handling import Observation
 from toolmend.wire.jsonio import Object, as_object, dumps, objects_in
 
 _PATTERN = "capture-*.jsonl"
 _MOST_WAITING = 64
 # These depend on something that a capture leaves out, so a replay cannot reach them.
 _NOT_REPLAYABLE = frozenset(
-    {Rule.ECHO, Rule.SIGNED, Rule.STRUCTURED, Rule.DISABLED, Rule.LIMIT, Rule.UNREADABLE}
+    {Rule.ECHO, Rule.STRUCTURED, Rule.DISABLED, Rule.LIMIT, Rule.UNREADABLE}
 )
 
 
@@ -50,22 +50,22 @@ class Capture:
         self._room = threading.Semaphore(_MOST_WAITING)
         self._writer = ThreadPoolExecutor(1, "toolmend-capture")
 
-    def save(self, api: str, request: Request, finding: Finding, keys: list[str]) -> None:
-        if finding.upstream is None:
+    def save(self, api: str, request: Request, observation: Observation, keys: list[str]) -> None:
+        if observation.upstream is None:
             return
         if self._room.acquire(blocking=False):
-            self._writer.submit(self._save, api, request, finding, keys)
+            self._writer.submit(self._save, api, request, observation, keys)
         else:
             log("capture-dropped", logging.WARNING, cause="the disk is too slow")
 
     def close(self) -> None:
         self._writer.shutdown()
 
-    def _save(self, api: str, request: Request, finding: Finding, keys: list[str]) -> None:
+    def _save(self, api: str, request: Request, observation: Observation, keys: list[str]) -> None:
         try:
             name = f"capture-{datetime.now(UTC):%Y%m%dT%H%M%S.%fZ}-{secrets.token_hex(3)}"
             case = {"version": VERSION, "id": name, "api": api}
-            case |= self._case(request, finding, Redactor(keys))
+            case |= self._case(request, observation, Redactor(keys))
             self._write(self._folder / f"{name}.jsonl", dumps(case) + b"\n")
         except OSError as error:
             log("capture-dropped", logging.WARNING, cause=error.strerror)
@@ -74,8 +74,8 @@ class Capture:
         finally:
             self._room.release()
 
-    def _case(self, request: Request, finding: Finding, redactor: Redactor) -> Object:
-        verdict, schemas = finding.verdict, request.tools.parameters
+    def _case(self, request: Request, observation: Observation, redactor: Redactor) -> Object:
+        verdict, schemas = observation.verdict, request.tools.parameters
         tools = [chat_tool(name, schemas[name]) for name in sorted(request.tools.names)]
         needs = [need for need in NEEDS if getattr(self._options, need.replace("-", "_"))]
         case: Object = {
@@ -83,7 +83,7 @@ class Capture:
             "why": f"left alone: {verdict.rule}" if verdict.rule else "repaired",
             "tools": redactor.data(tools),
             "request": _request_fields(request),
-            "upstream": _redacted(as_object(finding.upstream), redactor),
+            "upstream": _redacted(as_object(observation.upstream), redactor),
         }
         if needs:
             case["needs"] = " ".join(needs)

@@ -1,6 +1,7 @@
 """Which headers cross the proxy, and who may."""
 
 import hmac
+import re
 
 from multidict import CIMultiDict, CIMultiDictProxy
 
@@ -20,11 +21,20 @@ _HOP_BY_HOP = frozenset(
     }
 )
 _NOT_FOR_UPSTREAM = _HOP_BY_HOP | {"host", "expect"}
+_CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 API_KEY = "x-api-key"
 
 
 def for_client(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
-    return _without(headers, _HOP_BY_HOP)
+    kept = _without(headers, _HOP_BY_HOP)
+    if "".join(kept.values()).isprintable():
+        return kept
+    return CIMultiDict((name, without_controls(value)) for name, value in kept.items())
+
+
+def without_controls(text: str) -> str:
+    """HTTP forbids them in a head, and says to put spaces in their place."""
+    return _CONTROL.sub(" ", text)
 
 
 def for_upstream(

@@ -7,6 +7,7 @@ import sys
 import traceback
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import TextIO
 
 logger = logging.getLogger("toolmend")
 _PLAIN = re.compile(r"[\w.,:/@-]+", re.ASCII)
@@ -53,8 +54,8 @@ def _quoted(text: str) -> str:
     return text if _PLAIN.fullmatch(text) else json.dumps(text)
 
 
-def configure(log_format: str) -> None:
-    handler = logging.StreamHandler(sys.stderr)
+def configure(log_format: str, stream: TextIO | None = None) -> None:
+    handler = logging.StreamHandler(stream or sys.stderr)
     handler.setFormatter(_Formatter(as_json=log_format == "json"))
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logger.setLevel(logging.INFO)

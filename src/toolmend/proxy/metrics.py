@@ -2,7 +2,7 @@
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
-from toolmend.apis.registry import APIS
+from toolmend.wire.registry import APIS
 
 OTHER = "other"
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -24,6 +24,14 @@ class Metrics:
         self.escalations = counter("escalations", "Requests sent to the stronger model.")
         self.recoveries = counter("recoveries", "Failed attempts, by how they ended.", "outcome")
         self.upstream_errors = counter("upstream_errors", "Upstream failures.", "kind")
+        self.server_errors = counter(
+            "server_errors", "Errors that the server sent.", "api", "status", "cause"
+        )
+        self.failed_attempts = counter(
+            "failed_attempts", "Replies without a usable call or answer.", "api", "cause"
+        )
+        self.fits = counter("fits", "Fitted requests, for each rewrite.", "api", "rewrite")
+        self.unread = counter("unread", "Requests and replies that passed unread.", "api", "cause")
         self.faults = counter("faults", "Errors inside the repair code.")
         self.open_streams = Gauge(
             "toolmend_open_streams", "Event streams being relayed.", registry=registry

@@ -1,167 +1,161 @@
-"""Ask again after a failed attempt: the same model first, then a stronger one."""
+"""The policy for failed attempts: ask again in a way that suits the cause, then escalate."""
 
-import asyncio
-from dataclasses import dataclass
-from urllib.parse import urlsplit
+from dataclasses import dataclass, replace
 
-import aiohttp
-from multidict import CIMultiDict
+from toolmend.fit.fitted import NO_AMENDMENTS, Amendments
+from toolmend.proxy.attempt import Attempt
+from toolmend.proxy.compute import compute
+from toolmend.proxy.models import ModelNotes
+from toolmend.proxy.services import Services
+from toolmend.repair.verdict import CONTENT
+from toolmend.reply.failures import FailedAttempt, Shortfall, failure_of, parser_failure
+from toolmend.wire.causes import NEVER_RESENT
+from toolmend.wire.events import Usage
+from toolmend.wire.requests import ClientRequest
 
-from toolmend.apis.attempt import Attempt, add_usage, attempt_of
-from toolmend.apis.chat import CHAT
-from toolmend.apis.chat_stream import ChatStream
-from toolmend.apis.findings import Finding
-from toolmend.apis.structured import WireCall
-from toolmend.proxy.failures import Failure, failure_of
-from toolmend.proxy.headers import set_key
-from toolmend.proxy.logs import log
-from toolmend.proxy.reporter import Reporter
-from toolmend.proxy.settings import Settings
-from toolmend.proxy.upstream import UPSTREAM_ERRORS, Upstream, describe, ends_only_by_close
-from toolmend.repair.request import Request
-from toolmend.repair.verdict import Ending, Verdict
-from toolmend.wire.jsonio import Object, Unreadable, as_object, dumps, loads
-
-_ELSEWHERE_PATH = "/v1/chat/completions"
+# The ways round a server's parser, and how often in a row one must work before turns start with it.
+WHOLE, PROMPT_TOOLS = "whole", "prompt-tools"
+_WINS_TO_START_WITH = 2
+_OF_THE_PARSER = (Shortfall.SWALLOWED, Shortfall.GARBLED, Shortfall.PARSER_ERROR)
 
 
-@dataclass(frozen=True)
-class Recovered:
-    calls: list[WireCall]
-    usage: Object  # of every request but the first
-    body: Object | None  # the reply, if it was not streamed
+@dataclass(frozen=True, slots=True)
+class Approach:
+    amendments: Amendments = NO_AMENDMENTS
+    is_escalation: bool = False
 
 
-@dataclass
+AS_IT_CAME = Approach()
+
+
 class Recovery:
-    """One request's means of asking again."""
+    """For one request. It only says what to send next."""
 
-    settings: Settings
-    upstream: Upstream
-    reporter: Reporter
-    request: Request
-    target: str
-    headers: CIMultiDict[str]
-    body: bytes
+    def __init__(
+        self, services: Services, api: str, request: ClientRequest, notes: ModelNotes
+    ) -> None:
+        self.recovered: Attempt | None = None
+        self.usage: Usage | None = None  # of all attempts
+        self._settings, self._reporter = services.settings, services.reporter
+        self._api = api
+        self._request = request
+        self._detours = notes.detours
+        self._failures: list[FailedAttempt] = []
+        self._takes_answer = False  # in place of calls
+        self._retries = 0
+        self._last = AS_IT_CAME
+        self._new_detour: str | None = None
 
-    async def run(self, first: Attempt) -> Recovered | None:
-        """Good calls in place of the first attempt's, or None if that should stand."""
-        try:
-            failure = await self._judge(first)
-            if failure is None:
+    def first(self) -> Approach:
+        known = {name for name, wins in self._detours.items() if wins >= _WINS_TO_START_WITH}
+        whole = WHOLE in known and self._request.streamed
+        self._last = self._approach(whole=whole, prompt_tools=PROMPT_TOOLS in known)
+        return self._last
+
+    async def next(self, attempt: Attempt) -> Approach | None:
+        """What to send after this attempt. With None, `recovered` says which reply stands."""
+        if attempt.outcome and attempt.outcome.usage:
+            self.usage = (self.usage or Usage()) + attempt.outcome.usage
+        failure = await self._judge(attempt)
+        if failure:
+            self._reporter.failed_attempt(self._api, failure.cause)
+        if not self._failures:
+            if failure is None or (attempt.outcome and not attempt.outcome.is_replaceable):
+                self._note_success(attempt)
                 return None
-            recovered = await self._ask_until_good(failure)
-        except Exception as error:
-            self.reporter.fault(CHAT.name, error)
+            self._takes_answer = _answer_would_do(failure, attempt)
+        elif failure is None and self._is_final(attempt):
+            return self._end()
+        self._failures.append(failure or self._failures[-1])
+        is_hopeless = attempt.refusal is not None and attempt.refusal.cause in NEVER_RESENT
+        if self._retries < self._settings.retries and not is_hopeless:
+            return self._retry(attempt, is_new_failure=failure is not None)
+        if self._settings.escalates and not self._last.is_escalation:
+            return self._escalate()
+        return self._end()
+
+    async def _judge(self, attempt: Attempt) -> FailedAttempt | None:
+        if attempt.refusal:
+            return parser_failure(attempt.refusal, self._request)
+        if attempt.outcome is None:
             return None
-        outcome = "recovered" if recovered else "failed"
-        self.reporter.metrics.recoveries.labels(outcome).inc()
-        log("recovery", outcome=outcome)
-        return recovered
+        options = self._settings.repair_options
+        return await compute(attempt.outcome.weight, failure_of, attempt.outcome, options)
 
-    async def run_whole(self, body: bytes, findings: list[Finding]) -> bytes:
-        """`run` for a reply that was not streamed: the body that the client should get."""
-        try:
-            first = as_object(await asyncio.to_thread(loads, body))
-        except Unreadable:
-            return body
-        attempt = attempt_of(first, findings[0].verdict if findings else Verdict())
-        recovered = await self.run(attempt)
-        if recovered is None:
-            return body
-        reply = recovered.body or _with_calls(first, recovered.calls)
-        usage = add_usage(attempt.usage, recovered.usage)
-        return dumps(reply | {"usage": usage} if usage else reply)
+    def _is_final(self, attempt: Attempt) -> bool:
+        """For a later attempt that has not failed in any way that is known."""
+        outcome = attempt.outcome
+        if outcome is None or not (outcome.is_complete and outcome.is_replaceable):
+            return False
+        if outcome.choice.calls or (
+            self._takes_answer and outcome.choice.kept_text(CONTENT).strip()
+        ):
+            self.recovered = attempt
+            return True
+        # It was asked whether it meant a call, or there may never have been one.
+        return self._failures[0].cause in (Shortfall.CALL_IN_PROSE, Shortfall.SWALLOWED)
 
-    async def _judge(self, attempt: Attempt) -> Failure | None:
-        return await asyncio.to_thread(failure_of, attempt, self.request, self.settings.options)
+    def _retry(self, attempt: Attempt, *, is_new_failure: bool) -> Approach:
+        self._retries += 1
+        self._reporter.retry(self._retries, self._failures[-1].cause)
+        if is_new_failure:
+            self._last = Approach(self._amended(self._failures[-1], attempt))
+        return self._last
 
-    async def _ask_until_good(self, failure: Failure) -> Recovered | None:
-        settings, metrics = self.settings, self.reporter.metrics
-        original = await asyncio.to_thread(loads, self.body)
-        usage: Object = {}
-        for number in range(settings.retries + settings.escalates):
-            if number < settings.retries:
-                metrics.retries.inc()
-                log("retry", number=number + 1, cause=failure.kind)
-                note = {"role": "user", "content": failure.message}
-                asked = original | {"messages": [*(original.get("messages") or []), note]}
-                url, headers = settings.upstream + self.target, self.headers.copy()
-            else:
-                metrics.escalations.inc()
-                log("escalation", cause=failure.kind)
-                model = settings.escalate_model
-                asked = original | {"model": model} if model else original
-                url, headers = self._escalation_target()
-            attempt, body = await self._ask(url, headers, await asyncio.to_thread(dumps, asked))
-            usage = add_usage(usage, attempt.usage)
-            again = await self._judge(attempt)
-            if attempt.judgeable and attempt.calls and again is None:
-                return Recovered(attempt.calls, usage, body)
-            failure = again or failure
+    def _amended(self, failure: FailedAttempt, attempt: Attempt) -> Amendments:
+        cause = failure.cause
+        last = replace(self._last.amendments, note=failure.note, said=failure.said)
+        if cause in (Shortfall.SWALLOWED, Shortfall.GARBLED) and attempt.form.streamed:
+            self._new_detour = WHOLE
+            return replace(last, whole=True, want_usage=False)
+        if cause is Shortfall.SWALLOWED and not attempt.form.tools_in_prompt:
+            self._new_detour = PROMPT_TOOLS
+            return replace(last, prompt_tools=True)
+        # A token count alone never shows that the model meant to call.
+        is_repeat = any(earlier.cause in _OF_THE_PARSER for earlier in self._failures[:-1])
+        must_call = self._request.forces_call or failure.began_call
+        if cause is Shortfall.NO_CALL or (cause in _OF_THE_PARSER and is_repeat and must_call):
+            self._new_detour = None
+            return replace(last, force_call=True)
+        return last
+
+    def _escalate(self) -> Approach:
+        cause = self._failures[-1].cause
+        self._reporter.escalation(cause)
+        whole = cause in (Shortfall.SWALLOWED, Shortfall.GARBLED) and self._request.streamed
+        amendments = self._approach(whole=whole).amendments
+        self._last = Approach(replace(amendments, model=self._settings.escalate_model), True)
+        self._new_detour = None
+        return self._last
+
+    def _approach(self, *, whole: bool, prompt_tools: bool = False) -> Approach:
+        lacks_usage = self._request.streamed and not (whole or self._request.wants_usage)
+        return Approach(Amendments(whole=whole, prompt_tools=prompt_tools, want_usage=lacks_usage))
+
+    def _note_success(self, attempt: Attempt) -> None:
+        """A call that comes through the parser breaks a detour's row of wins."""
+        if attempt.outcome and attempt.outcome.choice.structured:
+            if attempt.form.streamed:
+                self._detours.pop(WHOLE, None)
+            if not attempt.form.tools_in_prompt:
+                self._detours.pop(PROMPT_TOOLS, None)
+
+    def _end(self) -> Approach | None:
+        self._reporter.recovery(worked=self.recovered is not None)
+        has_calls = (
+            self.recovered and self.recovered.outcome and self.recovered.outcome.choice.calls
+        )
+        if has_calls and self._new_detour:
+            self._detours[self._new_detour] = self._detours.get(self._new_detour, 0) + 1
+        elif not self.recovered and self._failures[0].cause in _OF_THE_PARSER:
+            self._detours.clear()
         return None
 
-    def _escalation_target(self) -> tuple[str, CIMultiDict[str]]:
-        settings = self.settings
-        root = settings.escalate_url or settings.upstream
-        target = self.target if root == settings.upstream else _ELSEWHERE_PATH
-        # Any header, and the query too, may hold a credential that is meant for the upstream alone.
-        same_server = urlsplit(root)[:2] == urlsplit(settings.upstream)[:2]
-        headers = self.headers.copy() if same_server else CIMultiDict[str]()
-        headers["Content-Type"] = "application/json"
-        if settings.escalate_key:
-            set_key(headers, settings.escalate_key)
-        return root + target, headers
 
-    async def _ask(
-        self, url: str, headers: CIMultiDict[str], body: bytes
-    ) -> tuple[Attempt, Object | None]:
-        headers.popall("Content-Length", None)
-        try:
-            async with asyncio.timeout(self.settings.timeout):
-                reply = await self.upstream.send("POST", url, headers, body)
-            async with reply:
-                if reply.status != 200:
-                    self.reporter.upstream_error("status", f"recovery got HTTP {reply.status}")
-                elif reply.content_type == "text/event-stream":
-                    return await self._read_stream(reply), None
-                else:
-                    return await self._read_whole(reply)
-        except UPSTREAM_ERRORS as error:
-            is_silence = type(error) is TimeoutError
-            kind, cause = ("timeout", "it stayed silent") if is_silence else describe(error)
-            self.reporter.upstream_error(kind, f"during recovery: {cause}")
-        return Attempt(), None
-
-    async def _read(self, reply: aiohttp.ClientResponse) -> bytes:
-        async with asyncio.timeout(self.settings.timeout):
-            return await reply.content.readany()
-
-    async def _read_stream(self, reply: aiohttp.ClientResponse) -> Attempt:
-        stream = ChatStream(self.request, self.settings.options)
-        while not stream.saw_done and (chunk := await self._read(reply)):
-            await asyncio.to_thread(stream.feed, chunk)
-        ending = Ending.UNCERTAIN if ends_only_by_close(reply) else Ending.CLEAN
-        await asyncio.to_thread(stream.close, ending)
-        return stream.attempt
-
-    async def _read_whole(self, reply: aiohttp.ClientResponse) -> tuple[Attempt, Object | None]:
-        options = self.settings.options
-        data = bytearray()
-        while chunk := await self._read(reply):
-            data += chunk
-            if len(data) > options.max_held:
-                return Attempt(), None
-        repaired, findings = await asyncio.to_thread(
-            CHAT.repair_body, bytes(data), self.request, options
-        )
-        try:
-            body = as_object(loads(repaired))
-        except Unreadable:
-            return Attempt(), None
-        return attempt_of(body, findings[0].verdict if findings else Verdict()), body
-
-
-def _with_calls(first: Object, calls: list[WireCall]) -> Object:
-    message = {"role": "assistant", "content": None, "tool_calls": [c.to_json() for c in calls]}
-    return first | {"choices": [{"index": 0, "message": message, "finish_reason": "tool_calls"}]}
+def _answer_would_do(failure: FailedAttempt, first: Attempt) -> bool:
+    """A plain answer is better than nothing or an error, but cannot stand in for calls."""
+    if first.outcome and first.outcome.choice.structured:
+        return False
+    if failure.cause is Shortfall.SWALLOWED and first.outcome:
+        return not first.outcome.choice.kept_text(CONTENT).strip()
+    return failure.cause in (Shortfall.EMPTY, Shortfall.PARSER_ERROR, Shortfall.GARBLED)

@@ -1,236 +1,217 @@
-"""Carry one reply from the upstream to the client.
-
-Each loop reads, then writes, with no queue between: a slow client slows the upstream.
-"""
+"""Read one attempt's reply. A live stream goes on to the client; anything else is kept."""
 
 import asyncio
-from contextlib import nullcontext, suppress
+from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from functools import partial
-from time import monotonic
 
-import aiohttp
-from aiohttp import web
-from aiohttp.base_protocol import BaseProtocol
+from toolmend.proxy.attempt import Attempt
+from toolmend.proxy.compute import compute
+from toolmend.proxy.delivery import STREAM_TYPES, Delivery, copy_reply
+from toolmend.proxy.headers import offered_keys
+from toolmend.proxy.models import ModelNotes
+from toolmend.proxy.services import Services
+from toolmend.proxy.transport.source import Source
+from toolmend.repair.options import Options
+from toolmend.reply.edited import EditedStream
+from toolmend.reply.handling import Handling, Observation
+from toolmend.reply.live import LiveStream
+from toolmend.reply.outcome import Flow
+from toolmend.reply.stream import ReplyStream
+from toolmend.reply.translated import TranslatedStream
+from toolmend.reply.watched import WatchedStream
+from toolmend.reply.whole import RepairedBody, repair_body
+from toolmend.wire.causes import read_error
+from toolmend.wire.codec import Api
+from toolmend.wire.framing import LINES
+from toolmend.wire.registry import APIS
+from toolmend.wire.requests import ClientRequest
 
-from toolmend.apis.chat_stream import ChatStream
-from toolmend.apis.stream import ReplyStream
-from toolmend.proxy.headers import for_client
-from toolmend.proxy.job import Job, compute
-from toolmend.proxy.replies import Reply, WholeReply, break_connection
-from toolmend.proxy.reporter import Reporter
-from toolmend.proxy.settings import Settings
-from toolmend.proxy.tap import tapped
-from toolmend.proxy.upstream import UPSTREAM_ERRORS, describe, ends_only_by_close, salvage
-from toolmend.proxy.watchdog import Watchdog
-from toolmend.repair.verdict import Ending
-
-EVENT_STREAM = "text/event-stream"
-
-
-class UpstreamFailed(Exception):
-    """The upstream failed before anything was sent to the client."""
-
-    def __init__(self, kind: str, cause: str) -> None:
-        self.kind, self.cause = kind, cause
+LONGEST_ERROR = 4 * 1024 * 1024  # some servers quote the whole request
 
 
 class Relay:
+    """Fills in `attempt`. `on_answer` is awaited once the server has answered without an error,
+    and before the client has all of that answer, since it may hang up as soon as it has."""
+
     def __init__(
         self,
-        request: web.BaseRequest,
-        source: aiohttp.ClientResponse,
-        watchdog: Watchdog,
-        settings: Settings,
-        reporter: Reporter,
+        services: Services,
+        delivery: Delivery,
+        client_api: Api,
+        request: ClientRequest,
+        attempt: Attempt,
+        notes: ModelNotes,
+        on_answer: Callable[[Attempt], Awaitable[None]],
     ) -> None:
+        self._settings, self._reporter = services.settings, services.reporter
+        self._delivery = delivery
+        self._client_api = client_api
+        self._api = APIS[attempt.form.api]
         self._request = request
-        self._source = source
-        self._watchdog = watchdog
-        self._settings = settings
-        self._reporter = reporter
-        self._failure: tuple[str, str] | None = None
-        self._written_at = 0.0
-        self._held_since = self._held_for = 0.0
-        self._recovering = False
-        self._pumped = 0  # of the bytes that the reader has buffered
-        self._keep_alive_write: asyncio.Task[None] | None = None
+        self._attempt = attempt
+        self._notes = notes
+        self._on_answer = on_answer
+        self._is_concluded = False
 
-    async def run(self, job: Job | None) -> web.StreamResponse:
-        """Raises UpstreamFailed, or ConnectionError if the client has left."""
-        headers = self._source.headers
+    async def read(self, source: Source) -> None:
+        """Raises UpstreamFailed if a whole reply breaks off, or one that is passed on unread."""
+        attempt, headers = self._attempt, source.headers
+        attempt.head = source.head()
         content_type = headers.get("Content-Type", "").lower()
-        if self._source.status != 200 or headers.get("Content-Encoding", "identity") != "identity":
-            job = None
-        if not content_type.startswith(EVENT_STREAM):
-            is_json = "json" in content_type or not content_type
-            is_whole = job and (not job.request.streamed or "Content-Length" in headers)
-            return await (self._whole(job) if job and is_json and is_whole else self._copy())
-        with self._reporter.metrics.open_streams.track_inprogress():
-            if job is None:
-                return await self._copy()
-            return await (self._watch_stream(job) if job.watch_only else self._repair_stream(job))
+        is_json = "json" in content_type or not content_type
+        may_be_lines = attempt.form.streamed and "Content-Length" not in headers
+        if source.status >= 400:
+            await self._read_error(source)
+        elif source.status != 200:
+            await self._pass_unread(source)
+        elif headers.get("Content-Encoding", "identity") != "identity":
+            await self._pass_unread(source, "compressed-reply")
+        elif content_type.startswith(self._api.framing.content_type) or (
+            is_json and may_be_lines and self._api.framing is LINES
+        ):
+            await self._read_stream(source)
+        elif not is_json or content_type.startswith(STREAM_TYPES):
+            await self._pass_unread(source, "unknown-content-type")
+        else:
+            await self._read_whole(source)
 
-    async def _read(self) -> bytes:
-        """The next bytes, or none at the end. After a failure, `_failure` says what it was."""
-        if self._failure:
-            return b""
-        watchdog = self._watchdog
-        watchdog.waiting_since = monotonic()
+    def _handling(self) -> Handling:
+        settings, request, form = self._settings, self._request, self._attempt.form
+        return Handling(
+            self._options(),
+            records=self._reporter.capture is not None,
+            expects_ending=self._notes.ends_streams,
+            hides_usage=request.recovering and not request.wants_usage and form.streamed,
+            holds_refusal=settings.fits,
+        )
+
+    def _options(self) -> Options:
+        options, form = self._request.narrow(self._settings.repair_options), self._attempt.form
+        if form.tools_in_prompt or form.held_to_schema:  # the calls can only come as text
+            options = replace(options, repair=options.repair | {"text", "unmarked"})
+        if self._attempt.is_in_place:
+            return options
+        # The calls are written anew, so they are followed, and wait for the end anyway.
+        return replace(
+            options,
+            repair=options.repair | {"structured"},
+            fix_arguments=True,
+            keep_lead=options.keep_lead or self._request.streamed,
+        )
+
+    async def _pass_unread(self, source: Source, cause: str = "", start: bytes = b"") -> None:
+        attempt, client = self._attempt, self._delivery.client
+        if cause:
+            self._reporter.unread(self._client_api.name, cause)
+        if attempt.is_live and attempt.is_in_place and not client.has_begun:
+            attempt.is_copied = True
+            await copy_reply(source, client, self._reporter, start)
+
+    async def _read_error(self, source: Source) -> None:
+        body = await source.read_up_to(LONGEST_ERROR)
+        error = read_error(source.status, body)
+        self._reporter.server_error(self._client_api.name, error)
+        if len(body) > LONGEST_ERROR:
+            await self._pass_unread(source, start=body)
+        else:
+            self._attempt.body, self._attempt.refusal = body, error
+
+    async def _read_whole(self, source: Source) -> None:
+        attempt, handling = self._attempt, self._handling()
+        body = await source.read_up_to(handling.options.max_held)
         try:
-            return await self._source.content.readany()
-        except UPSTREAM_ERRORS as error:
-            self._failure = describe(error)
-            return salvage(self._source)
-        except asyncio.CancelledError:
-            if not watchdog.take_expiry():
-                raise
-            self._failure = silence(self._settings)
-            return b""
-        finally:
-            watchdog.waiting_since = None
+            repaired = await compute(
+                len(body), repair_body, self._api, body, self._request, handling
+            )
+        except Exception as error:
+            self._reporter.fault(self._client_api.name, error)
+            repaired = RepairedBody(body)
+        else:
+            if repaired.outcome is None and not repaired.observations:
+                self._reporter.unread(self._client_api.name, "reply-not-json")
+        self._report(repaired.observations)
+        if len(body) > handling.options.max_held:
+            return await self._pass_unread(source, start=body)
+        attempt.body = body if self._settings.observe else repaired.body
+        attempt.outcome = repaired.outcome
+        return await self._conclude(has_sent=False)
 
-    async def _open(self, *, same_length: bool) -> Reply:
-        source = self._source
-        reply = Reply(
-            status=source.status, reason=source.reason, headers=for_client(source.headers)
-        )
-        if not same_length:
-            reply.headers.popall("Content-Length", None)
-        if self._request.version < aiohttp.HttpVersion11 and "Content-Length" not in reply.headers:
-            reply.force_close()  # nothing else would tell the client that the body is over
-        await reply.prepare(self._request)
-        self._written_at = monotonic()
-        return reply
+    async def _read_stream(self, source: Source) -> None:
+        attempt, request = self._attempt, self._request
+        if not attempt.is_live or not (attempt.is_in_place or request.streamed):
+            return await self._collect(source)
+        stream = attempt.stream = self._live_stream()
+        head = source.head()
+        if not attempt.is_in_place:
+            head = self._delivery.own_head(head, 200, self._client_api.framing.content_type)
+        elif not isinstance(stream, WatchedStream):
+            head.headers.popall("Content-Length", None)
+        attempt.head = head
+        is_original = not attempt.form.rewrites and "Content-Length" not in head.headers
+        await self._delivery.begin(stream, head, at_once=is_original or self._settings.observe)
+        with source.tapped(self._delivery.pass_at_once):
+            # As a task of its own, a frame resumes two coroutines rather than a long chain.
+            await asyncio.create_task(self._pump(source, stream))
+        attempt.lost = source.failure
+        conclude = partial(self._conclude_stream, stream)
+        await self._delivery.step(stream, partial(stream.close, source.ending), 0, conclude)
+        if attempt.refusal:
+            self._delivery.set_aside()
+        return None
 
-    def _finish(self, reply: Reply) -> Reply:
-        if self._failure:
-            self._reporter.upstream_error(*self._failure)
-            break_connection(self._request)
-        return reply
+    def _live_stream(self) -> LiveStream:
+        api, request, handling = self._api, self._request, self._handling()
+        if not self._attempt.is_in_place:
+            writer = self._delivery.writer
+            return TranslatedStream(api, request, handling, self._client_api, writer)
+        if self._settings.observe or not request.is_repairable(handling.options):
+            return WatchedStream(api, request, handling)
+        return EditedStream(api, request, handling)
 
-    async def _copy(self, first: bytes = b"", kept: bytearray | None = None) -> Reply:
-        reply = await self._open(same_length=True)
-        chunk = first or await self._read()
-        while chunk:
-            await reply.write(chunk)
-            if kept is not None and len(kept) <= self._settings.options.max_held:
-                kept += chunk
-            chunk = await self._read()
-        return self._finish(reply)
+    async def _pump(self, source: Source, stream: LiveStream) -> None:
+        def after_feed() -> Awaitable[None] | None:
+            if stream.observations or stream.faults:
+                self._report_stream(stream)
+            return self._conclude_stream(stream) if stream.is_over else None
 
-    async def _whole(self, job: Job) -> web.StreamResponse:
-        if job.watch_only:
-            kept = bytearray()
-            reply = await self._copy(kept=kept)
-            if not self._failure:
-                # The client may hang up as soon as it has the body; the count must not be lost.
-                report = asyncio.ensure_future(job.repair_whole(bytes(kept)))
-                await reply.write_eof()
-                await asyncio.shield(report)
-            return reply
-        source, chunks, size = self._source, [], 0
-        while not source.content.at_eof() and (chunk := await self._read()):
-            chunks.append(chunk)
-            size += len(chunk)
-            if size > job.options.max_held:
-                return await self._copy(await job.repair_whole(b"".join(chunks)))
-        self._watchdog.waiting_since = None
-        if self._failure:
-            raise UpstreamFailed(*self._failure)
-        body = await job.repair_whole(b"".join(chunks))
-        return WholeReply(source.status, source.reason, for_client(source.headers), body)
+        while not (stream.is_over and stream.is_paused) and (chunk := await source.read()):
+            await self._delivery.step(stream, partial(stream.feed, chunk), len(chunk), after_feed)
 
-    async def _watch_stream(self, job: Job) -> Reply:
-        stream = job.open_stream()
-        reply = await self._open(same_length=True)
-        while chunk := await self._read():
-            await reply.write(chunk)
+    async def _collect(self, source: Source) -> None:
+        stream = ReplyStream(self._api, self._request, self._handling())
+        while not (stream.is_over or stream.gave_up) and (chunk := await source.read()):
             await compute(len(chunk) + stream.weight, stream.feed, chunk)
-            while stream.backlog:
-                await compute(stream.weight, stream.drain)
-            job.report_stream(stream)
-        await compute(stream.weight, stream.close, self._ending())
-        job.report_stream(stream)
-        return self._finish(reply)
+        self._attempt.lost = source.failure
+        await compute(stream.weight, stream.close, source.ending)
+        await self._conclude_stream(stream)
 
-    async def _repair_stream(self, job: Job) -> Reply:
-        stream = job.open_stream()
-        reply = await self._open(same_length=False)
-        self._watchdog.on_round = partial(self._keep_alive, stream, reply)
-        take = partial(self._pass_at_once, stream, self._request.protocol)
-        is_chunked = self._request.version == aiohttp.HttpVersion11
-        with tapped(self._source.content, take) if is_chunked else nullcontext():
-            # As a task of its own, an event resumes two coroutines rather than a chain of seven.
-            await asyncio.create_task(self._pump(job, stream, reply))
-        await self._send(
-            job, stream, reply, await compute(stream.weight, stream.close, self._ending())
-        )
-        if stream.paused and isinstance(stream, ChatStream):
-            await self._send(job, stream, reply, await self._recover(job, stream))
-        if self._held_for:
-            self._reporter.metrics.held.observe(self._held_for)
-        return self._finish(reply)
+    async def _conclude_stream(self, stream: ReplyStream) -> None:
+        self._report_stream(stream)
+        self._notes.ends_streams |= stream.has_ending
+        self._attempt.outcome = stream.outcome()
+        has_sent = isinstance(stream, LiveStream) and (stream.has_sent or not stream.is_paused)
+        await self._conclude(has_sent=has_sent)
 
-    def _pass_at_once(self, stream: ReplyStream, client: BaseProtocol, data: bytes) -> bool:
-        """Send an ordinary event straight on, if everything before it has been dealt with."""
-        transport = client.transport
-        if transport is None or transport.is_closing() or client.writing_paused:
-            return False
-        if self._pumped != self._source.content.total_bytes or not stream.passes_at_once(data):
-            return False
-        transport.write(b"%x\r\n%b\r\n" % (len(data), data))
-        self._watchdog.waiting_since = self._written_at = monotonic()
-        return True
+    async def _conclude(self, *, has_sent: bool) -> None:
+        attempt = self._attempt
+        if self._is_concluded:
+            return
+        self._is_concluded = True
+        if attempt.outcome and (error := attempt.outcome.error):
+            self._reporter.server_error(self._client_api.name, error)
+            if not (has_sent or attempt.outcome.flow is Flow.GARBLED):
+                attempt.refusal = error
+                return
+        await self._on_answer(attempt)
 
-    async def _pump(self, job: Job, stream: ReplyStream, reply: Reply) -> None:
-        while not (stream.paused and stream.saw_done) and (chunk := await self._read()):
-            out = await compute(len(chunk) + stream.weight, stream.feed, chunk)
-            await self._send(job, stream, reply, out)
-            self._pumped += len(chunk)
+    def _report_stream(self, stream: ReplyStream) -> None:
+        self._report(stream.observations)
+        stream.observations.clear()
+        while stream.faults:
+            self._reporter.fault(self._client_api.name, stream.faults.pop())
 
-    async def _send(self, job: Job, stream: ReplyStream, reply: Reply, out: bytes) -> None:
-        while True:
-            if stream.findings or stream.faults:
-                job.report_stream(stream)
-            if out:
-                self._written_at = monotonic()
-                await reply.write(out)
-            if not stream.backlog:
-                break
-            out = await compute(stream.weight, stream.drain)
-        if stream.held:
-            self._held_since = self._held_since or monotonic()
-        elif self._held_since:
-            self._held_for, self._held_since = self._held_for + monotonic() - self._held_since, 0
-
-    async def _recover(self, job: Job, stream: ChatStream) -> bytes:
-        recovered = None
-        if job.recovery and not self._failure:
-            self._source.release()  # a server with one slot needs it for the retry
-            self._recovering = True
-            recovered = await job.recovery.run(stream.attempt)
-            self._recovering = False
-        if recovered is None:
-            return await compute(stream.weight, stream.resume)
-        return await compute(stream.weight, stream.replace, recovered.calls, recovered.usage)
-
-    def _ending(self) -> Ending:
-        if self._failure:
-            return Ending.CUT
-        return Ending.UNCERTAIN if ends_only_by_close(self._source) else Ending.CLEAN
-
-    def _keep_alive(self, stream: ReplyStream, reply: Reply, now: float) -> None:
-        is_due = stream.held and now - self._written_at >= self._settings.keep_alive
-        if is_due and (self._keep_alive_write is None or self._keep_alive_write.done()):
-            self._keep_alive_write = asyncio.create_task(self._write_keep_alive(stream, reply))
-
-    async def _write_keep_alive(self, stream: ReplyStream, reply: Reply) -> None:
-        # Otherwise the relay is writing, or another thread is at work on the stream.
-        if stream.held and (self._watchdog.waiting_since is not None or self._recovering):
-            self._written_at = monotonic()
-            with suppress(ConnectionError):  # the handler is being cancelled
-                await reply.write(stream.keep_alive())
-
-
-def silence(settings: Settings) -> tuple[str, str]:
-    return "timeout", f"it sent nothing for {settings.timeout:g} s (see --timeout)"
+    def _report(self, observations: list[Observation]) -> None:
+        for observation in observations:
+            keys = offered_keys(self._delivery.client.headers)
+            self._reporter.observation(self._client_api.name, self._request, observation, keys)

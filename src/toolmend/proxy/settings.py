@@ -1,6 +1,7 @@
 """Everything that configures one proxy."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 from toolmend.repair.options import MIB, Options
@@ -45,6 +46,19 @@ class Settings:
     @property
     def recovers(self) -> bool:
         return (self.retries > 0 or self.escalates) and not self.observe
+
+    @property
+    def fits(self) -> bool:
+        return (self.fit != "off" or self.via_chat or self.prompt_tools) and not self.observe
+
+    @cached_property
+    def repair_options(self) -> Options:
+        """A call can be judged, and taken back, only if it is held until it is complete."""
+        if not self.recovers:
+            return self.options
+        return replace(
+            self.options, fix_arguments=True, repair=self.options.repair | {"structured"}
+        )
 
 
 class StartError(Exception):

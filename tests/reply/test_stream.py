@@ -1,4 +1,4 @@
-"""What all three streams have in common."""
+"""What all four APIs' streams have in common."""
 
 import pytest
 from hypothesis import given, settings
@@ -7,15 +7,14 @@ from hypothesis import strategies as st
 from tests.support.engine import judge, open_stream, through_stream, through_whole
 from tests.support.render import RENDER
 from tests.support.samples import LEAK, OBAN, REQUEST, cut
-from tests.support.wire import WIRES, Chat, typed
+from tests.support.wire import WIRES, Chat, Ollama, typed
 from toolmend import Options
-from toolmend.apis.chat import CHAT
-from toolmend.apis.recorded import drained, repair_recorded
-from toolmend.apis.registry import api_for
 from toolmend.repair.scanner import Scanner
 from toolmend.repair.verdict import Ending
+from toolmend.reply.recorded import drained, repair_recorded
+from toolmend.wire.chat import CHAT
+from toolmend.wire.registry import api_for
 
-pytestmark = pytest.mark.parametrize("wire", WIRES)
 TOKENS = [
     "word",
     " to",
@@ -35,10 +34,19 @@ TOKENS = [
 TOKENS += ["t", "ide", "{", '"name"', "<", "functools", "call:", ",", "text", "\ud83d"]
 
 
+@pytest.fixture(params=WIRES, ids=lambda wire: wire.name)
+def wire(request):
+    return request.param
+
+
 def before_the_end(events):
-    return (
-        max(index for index, event in enumerate(events) if b'>"' in event and b"delta" in event) + 1
-    )
+    carry_text = (b'>"' in e and (b"delta" in e or b'"done": false' in e) for e in events)
+    return max(index for index, carries in enumerate(carry_text) if carries) + 1
+
+
+def framed(wire, event):
+    """A server-sent event, or only its data for an API of JSON lines."""
+    return event.rpartition(b"data: ")[2][:-1] if wire is Ollama else event
 
 
 @settings(max_examples=300)
@@ -74,6 +82,9 @@ def test_a_broken_connection_flushes_the_held_text_unrepaired(wire):
     [
         typed("error", error={"message": "overloaded"}),
         b'data: {"error": {"message": "overloaded"}}\n\n',
+        b'data: {"object": "error", "message": "overloaded"}\n\n',
+        b'error: {"code": 500, "message": "overloaded"}\n\n',
+        b"data: Internal Server Error\n\n",
         b'data: {"choices": [\n\n',
         b'data: {"note": "\xff"}\n\n',
         b"data: [1]\n\n",
@@ -84,7 +95,7 @@ def test_a_broken_connection_flushes_the_held_text_unrepaired(wire):
 def test_an_error_or_an_unreadable_event_ends_repair(wire, intruder):
     for place in (1, before_the_end(wire.stream(cut(LEAK, 5)))):
         events = wire.stream(cut(LEAK, 5))
-        events.insert(place, intruder)
+        events.insert(place, framed(wire, intruder))
         for reads in (events, [b"".join(events)]):
             assert through_stream(reads, wire) == b"".join(events)
 
@@ -93,17 +104,19 @@ def test_an_error_or_an_unreadable_event_ends_repair(wire, intruder):
     "harmless", [b": ping\n\n", b"event: ping\ndata: {\n\n", b"data: keep-alive\n\n"]
 )
 def test_pings_keep_their_bytes_and_do_not_end_repair(wire, harmless):
+    harmless = b"\r\n" if wire is Ollama else harmless
     events = wire.stream(cut(LEAK, 5))
     events.insert(before_the_end(events), harmless)
     got = through_stream(events, wire)
-    assert harmless in got and b"<function" not in got and b'\\"Oban\\"' in got
+    assert harmless in got and b"<function" not in got
+    assert (b'"Oban"' if wire is Ollama else b'\\"Oban\\"') in got
 
 
 def test_keep_alives_change_nothing_for_the_client(wire):
     stream, got = open_stream(wire), b""
     for event in wire.stream(["Wait. ", *cut(LEAK, 9)]):
         got += stream.feed(event)
-        got += stream.keep_alive() if stream.held else b""
+        got += stream.keep_alive() if stream.is_holding else b""
     seen = wire.read_stream(got + stream.close(Ending.CLEAN))
     assert (seen.text, seen.calls) == ("Wait. ", [OBAN])
 
@@ -116,7 +129,7 @@ def test_a_long_argument_in_tiny_deltas_is_held_compressed(wire):
         stream, got, most = open_stream(wire), b"", 0
         for event in events:
             got += drained(stream, stream.feed(event))
-            most = max(most, stream.weight)
+            most = max(most, stream.hold.stored)
         assert most < len(b"".join(events)) / 3
         assert got == b"".join(events) if suffix else wire.read_stream(got).calls == calls
 
@@ -134,9 +147,10 @@ def test_past_the_limit_the_bytes_pass(wire, size):
 def test_events_queued_behind_a_hold_have_a_limit_too(wire):
     stream = open_stream(wire, options=Options(max_held=10_000))
     events = wire.stream([LEAK])
-    sent = events[: before_the_end(events)] + [b": " + b"x" * 9000 + b"\n\n"] * 200
+    comment = b" " * 9000 + b"\n" if wire is Ollama else b": " + b"x" * 9000 + b"\n\n"
+    sent = events[: before_the_end(events)] + [comment] * 200
     assert b"".join(drained(stream, stream.feed(event)) for event in sent) == b"".join(sent)
-    assert [finding.verdict.rule for finding in stream.findings] == ["limit"]
+    assert [seen.verdict.rule for seen in stream.observations] == ["limit"]
 
 
 @pytest.mark.parametrize("place", ["feed", "finish"])
@@ -178,7 +192,7 @@ def test_keep_lead(wire):
 )
 def test_each_apis_own_settings_are_read(wire, fields):
     body = wire.whole(LEAK + LEAK)
-    assert through_whole(body, wire, REQUEST | fields) == body
+    assert (through_whole(body, wire, REQUEST | fields) == body) == (wire is not Ollama)
     assert through_whole(body, wire, REQUEST | {"tool_choice": "required"}) != body
     bare = wire.whole(RENDER["bare-json"]([OBAN]))
     assert through_whole(bare, wire, REQUEST | {"response_format": {"type": "json_schema"}}) == bare

@@ -30,22 +30,23 @@ def test_a_server_that_cannot_report_a_cut_off_needs_the_outer_closer():
 @pytest.mark.parametrize("kind", ["function_call", "web_search_call"])
 def test_a_leak_before_another_kind_of_item_stays(kind):
     reply = json.loads(Responses.whole(LEAK))
-    reply["output"].append({"type": kind})
+    item = {"type": kind, "call_id": "a", "name": "shelves", "arguments": "{}"}
+    reply["output"].append(item)
     assert not repaired(reply)
     events = Responses.stream([LEAK])
-    events.insert(-1, typed("response.output_item.added", item={"type": kind}))
+    events.insert(-1, typed("response.output_item.added", item=item))
     assert through_stream(events, Responses) == b"".join(events)
 
 
-def test_encrypted_reasoning_is_never_altered():
+def test_a_call_that_ends_encrypted_reasoning_is_added_and_the_reasoning_stays():
     def signed(data):
         return data.replace(b'"summary": []', b'"encrypted_content": "x"')
 
-    assert through_whole(signed(Responses.whole("", LEAK)), Responses) == signed(
-        Responses.whole("", LEAK)
-    )
+    seen = Responses.read_whole(through_whole(signed(Responses.whole("", LEAK)), Responses))
+    assert (seen.thought, seen.calls) == (LEAK, [OBAN])
     events = list(map(signed, Responses.stream([], [LEAK])))
-    assert through_stream(events, Responses) == b"".join(events)
+    got = through_stream(events, Responses)
+    assert got.startswith(b"".join(events[:-1])) and Responses.read_stream(got).calls == [OBAN]
 
 
 def test_nothing_is_repaired_without_a_matching_last_event():
@@ -71,7 +72,7 @@ def test_the_keep_alive_repeats_the_last_number():
 
 def test_tool_kinds_and_choices():
     reply = json.loads(Responses.whole("a\nb\n" + LEAK)) | {"output_text": "a\nb\n" + LEAK}
-    tools = [{"type": "web_search"}, {"type": "custom", "name": "tide"}]
+    tools = [{"type": "web_search"}, {"type": "tide"}]
     options = Options(repair_undeclared=True)
     assert repair_reply({"tools": tools}, reply, api="responses", options=options) == reply
     assert repair_reply(BASE, reply, api="responses")["output_text"] == "a\nb"

@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.engine import through_stream, through_whole
 from tests.support.samples import CASES, TEXT_CASES, canonical, cut
-from tests.support.wire import USAGE, WIRES, Chat
+from tests.support.wire import USAGE, WIRES, Chat, Ollama
 from toolmend import Options
 
 OTHER_CASES = [case for case in CASES if case not in TEXT_CASES]
@@ -14,19 +14,20 @@ OTHER_CASES = [case for case in CASES if case not in TEXT_CASES]
 
 def settings_of(case):
     request = {"tools": case.get("tools")} | case.get("request", {})
-    return {"request": request, "options": Options(fix_arguments="needs" in case)}
+    needs = {need.replace("-", "_"): True for need in case.get("needs", "").split()}
+    return {"request": request, "options": Options(**needs)}
 
 
-def cuttings(events):
+def cuttings(events, wire=Chat):
     body = b"".join(events)
     yield events
     yield [body]
-    yield cut(b": ping\r\n\r\n" + body.replace(b"\n", b"\r\n"), 37)
+    yield cut((b"\r\n" if wire is Ollama else b": ping\r\n\r\n") + body.replace(b"\n", b"\r\n"), 37)
 
 
 def check(case, wire, sent, got, *, streamed):
     expect, upstream = case["expect"], case["upstream"]
-    if expect.get("unchanged"):
+    if expect.get("unchanged") or (expect.get("or_unchanged") and got == sent):
         assert got == sent
         return
     seen = wire.read_stream(got) if streamed else wire.read_whole(got)
@@ -47,8 +48,21 @@ def check(case, wire, sent, got, *, streamed):
     assert seen.thought.strip() == expect.get("reasoning", upstream.get("reasoning_content", ""))
 
 
-@pytest.mark.parametrize("wire", WIRES)
-@pytest.mark.parametrize("case", TEXT_CASES, ids=lambda case: case["id"])
+def can_carry(wire, case):
+    has_choice = case.get("request", {}).keys() & {"tool_choice", "parallel_tool_calls"}
+    is_chat_reason = case["upstream"]["finish_reason"] not in ("stop", "length", "content_filter")
+    return not (wire is Ollama and has_choice) and (wire is Chat or not is_chat_reason)
+
+
+@pytest.mark.parametrize(
+    ("case", "wire"),
+    [
+        pytest.param(case, wire, id=f"{case['id']}-{wire.name}")
+        for case in TEXT_CASES
+        for wire in WIRES
+        if can_carry(wire, case)
+    ],
+)
 def test_text_case(case, wire):
     upstream, settings = case["upstream"], settings_of(case)
     text, thought = upstream["content"] or "", upstream.get("reasoning_content", "")
@@ -57,7 +71,7 @@ def test_text_case(case, wire):
     check(case, wire, sent, through_whole(sent, wire, **settings), streamed=False)
     for size in (10**6, 1, 0):
         events = wire.stream(cut(text, size), cut(thought, size), finish)
-        for reads in cuttings(events) if size != 1 else [events]:
+        for reads in cuttings(events, wire) if size != 1 else [events]:
             got = through_stream(reads, wire, **settings)
             check(case, wire, b"".join(reads), got, streamed=True)
 

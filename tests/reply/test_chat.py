@@ -6,9 +6,9 @@ from tests.support.engine import open_stream, through_stream, through_whole
 from tests.support.samples import LEAK, OBAN, REQUEST, cut
 from tests.support.wire import DONE, USAGE, Chat, call_delta, data_of, encode
 from toolmend import Options
-from toolmend.apis.chat import read_request
-from toolmend.apis.recorded import repair_recorded
 from toolmend.repair.verdict import Ending
+from toolmend.reply.recorded import repair_recorded
+from toolmend.wire.chat.request import read_request
 from toolmend.wire.jsonio import Unreadable
 
 ROLE = {"role": "assistant"}

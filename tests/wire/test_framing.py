@@ -2,7 +2,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.samples import cut
-from toolmend.wire.sse import EventReader
+from toolmend.wire.framing import FrameReader
 
 LINES = [b"data: a", b"data:b", b"data", b": note", b"event: x", b"id: 1", "data: é".encode()]
 
@@ -15,7 +15,7 @@ LINES = [b"data: a", b"data:b", b"data", b": note", b"event: x", b"id: 1", "data
 )
 def test_events_and_their_bytes_survive_any_cutting(events, newline, size):
     body = b"".join(newline.join([*lines, b"", b""]) for lines in events) + b"data: rest"
-    reader = EventReader()
+    reader = FrameReader()
     read = [event for piece in cut(body, size) for event in reader.feed(piece)]
     assert b"".join(raw for raw, _, _ in read) + reader.flush() == body
     assert [data for _, _, data in read] == [
@@ -26,4 +26,4 @@ def test_events_and_their_bytes_survive_any_cutting(events, newline, size):
 
 def test_a_bom_and_a_name():
     raw = b"\xef\xbb\xbfevent: ping\ndata:  two\n\n"
-    assert EventReader().feed(raw) == [(raw, b"ping", b" two")]
+    assert FrameReader().feed(raw) == [(raw, b"ping", b" two")]

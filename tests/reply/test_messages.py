@@ -16,11 +16,12 @@ def text(value):
     return {"type": "text", "text": value}
 
 
-def test_a_signed_thinking_block_is_never_altered():
-    body = Messages.whole("", LEAK, signature="sig")
-    assert through_whole(body, Messages) == body
+def test_a_call_that_ends_signed_thinking_is_added_and_the_thinking_stays():
+    seen = Messages.read_whole(through_whole(Messages.whole("", LEAK, signature="sig"), Messages))
+    assert (seen.thought, seen.calls, seen.finish) == (LEAK, [OBAN], "tool_use")
     events = Messages.stream([], cut(LEAK, 7), signature="sig")
-    assert through_stream(events, Messages) == b"".join(events)
+    got = through_stream(events, Messages)
+    assert got.startswith(b"".join(events[:-2])) and Messages.read_stream(got).calls == [OBAN]
 
 
 def test_text_after_a_signed_block_is_repaired():
@@ -32,8 +33,10 @@ def test_text_after_a_signed_block_is_repaired():
 @pytest.mark.parametrize("kind", ["tool_use", "server_tool_use"])
 def test_a_leak_before_another_kind_of_block_stays(kind):
     other = {"type": kind, "id": "a", "name": "tide", "input": {}}
-    assert through_whole(with_blocks(text(LEAK), other), Messages) == with_blocks(text(LEAK), other)
-    events = Messages.stream([LEAK])
+    stop = b"tool_use" if kind == "tool_use" else b"end_turn"
+    body = with_blocks(text(LEAK), other).replace(b"end_turn", stop)
+    assert through_whole(body, Messages) == body
+    events = [event.replace(b"end_turn", stop) for event in Messages.stream([LEAK])]
     events.insert(-2, typed("content_block_start", index=1, content_block=other))
     assert through_stream(events, Messages) == b"".join(events)
 
@@ -44,11 +47,11 @@ def test_a_call_may_span_text_blocks():
     assert [b.get("text", b["type"]) for b in blocks] == ["redacted_thinking", "a\nb", "tool_use"]
 
 
-@pytest.mark.parametrize("lost", [{-1}, {-2}, {-1, -2}, {-1, -2, -3}])
+@pytest.mark.parametrize("lost", [{-1}, {-2}, {-2, -3}, {-1, -3}])
 def test_missing_ending_events(lost):
     events = Messages.stream([LEAK])
     got = through_stream([e for i, e in enumerate(events, -len(events)) if i not in lost], Messages)
-    assert Messages.read_stream(got + events[-1] * (lost == {-1})).calls == [OBAN]
+    assert Messages.read_stream(got).calls == [OBAN]
 
 
 def test_the_keep_alive_is_an_empty_delta_for_the_block_that_waits():

@@ -53,7 +53,7 @@ def test_healthy_streams_pass(deltas):
 def test_healthy_calls_are_not_delayed():
     stream = open_stream()
     for event in Chat.deltas(
-        [ROLE, call_delta(0, "a", "tide", "{"), call_delta(arguments="}")], "tool_calls"
+        [ROLE, call_delta(0, "a", "tide", "{"), call_delta(arguments=PORT[1:])], "tool_calls"
     ):
         assert stream.feed(event) == event
 
@@ -83,9 +83,21 @@ def test_healthy_calls_are_not_delayed():
         ([call_delta(0, "a", "Tide", PORT[:3]), call_delta(0, name="Tide", arguments=PORT[3:])], 1),
         ([call_delta(0, "a", "<|channel|>functions.tide:0", PORT)], 1),
         ([call_delta(0, "a", "", PORT), call_delta(0, name="tide")], 1),
-        ([call_delta(0, "a", "tide", PORT), call_delta(1, "a", "tide", PORT)], 2),
+        ([call_delta(0, "a", "tide", PORT), call_delta(1, "a", "tide", PORT)], 1),
         ([call_delta(0, "a", "tide", PORT), call_delta(0, "b", "tide", PORT)], 2),
-        ([call_delta(0, "a", "tide"), call_delta(0, arguments=PORT)] * 2, 2),
+        ([call_delta(0, "a", "tide"), call_delta(0, arguments=PORT)] * 2, 1),
+        ([call_delta(0, None, "tide"), call_delta(0, arguments=PORT)] * 2, 2),
+        ([call_delta(0, "a", "tide", PORT), *[call_delta(0, arguments=PORT)] * 2], 1),
+        ([call_delta(0, "a", "tide", "{}"), call_delta(0, arguments=PORT)], 1),
+        ([call_delta(0, "a", "tide", "{}" + PORT[:3]), call_delta(0, arguments=PORT[3:])], 1),
+        ([call_delta(0, "a", "tide", "{"), *(call_delta(arguments=p) for p in ("}", PORT))], 1),
+        ([call_delta(0, "a", "tide", "{}"), call_delta(1, "a", "tide", PORT)], 1),
+        ([call_delta(0, None, "tide", "{}"), call_delta(0, None, "tide", PORT)], 1),
+        ([call_delta(0, "a", "tide", p) for p in ("{}", "{}", PORT, PORT)], 1),
+        ([call_delta(n, "aab"[n], "tide", PORT) for n in range(3)], 2),
+        ([call_delta(0, "a", 'tide(port="Oban")', "")], 1),
+        ([call_delta(0, "a", 'tide(port="Oban")'), call_delta(arguments="{}")], 1),
+        ([call_delta(0, "a", 'tide(port="Oban")', PORT)], 1),
         (
             [call_delta(None, i, "tide", "{") for i in "ab"]
             + [call_delta(None, i, None, PORT[1:]) for i in "ab"],
@@ -101,8 +113,9 @@ def test_mended_streams(deltas, count):
 
 @settings(max_examples=300)
 @given(
-    st.lists(
-        st.dictionaries(st.just("port"), st.text('a{}"\\ ', max_size=6)), min_size=1, max_size=3
+    # Equal arguments under one id are a resent call, and `{}` is a placeholder.
+    st.lists(st.text('a{}"\\ ', max_size=6), min_size=1, max_size=3, unique=True).map(
+        lambda ports: [{"port": port} for port in ports]
     ),
     st.sampled_from([lambda n: n, lambda n: 0, lambda n: None, lambda n: n + 1]),
     st.sampled_from([lambda n: f"id{n}", lambda n: None, lambda n: "same"]),

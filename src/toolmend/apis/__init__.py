@@ -1,1 +1,0 @@
-"""The wire APIs: bytes in and bytes out, with no I/O."""

@@ -1,0 +1,126 @@
+"""Decide what each request is: the proxy's own, an exchange on one of the APIs, or any other."""
+
+from multidict import CIMultiDict
+
+from toolmend.proxy import metrics
+from toolmend.proxy.compute import SKIPPED_PER_READ, compute
+from toolmend.proxy.delivery import JSON, copy_reply
+from toolmend.proxy.exchange import Exchange
+from toolmend.proxy.headers import for_upstream, has_key
+from toolmend.proxy.relay import LONGEST_ERROR
+from toolmend.proxy.services import Services
+from toolmend.proxy.token_count import COUNT_PATH, serve_token_count
+from toolmend.proxy.transport.client import Client, Head
+from toolmend.proxy.transport.failures import Rejection, UpstreamFailed
+from toolmend.proxy.transport.websocket import open_socket
+from toolmend.wire.causes import read_error
+from toolmend.wire.chat import CHAT
+from toolmend.wire.codec import Api
+from toolmend.wire.jsonio import Unreadable, dumps
+from toolmend.wire.registry import api_for
+from toolmend.wire.requests import ClientRequest
+
+OWN_PREFIX = "/_toolmend/"
+_HEALTH, _METRICS = f"{OWN_PREFIX}health", f"{OWN_PREFIX}metrics"
+
+
+class Router:
+    def __init__(self, services: Services) -> None:
+        self._services = services
+        self._settings = services.settings
+        self._reporter = services.reporter
+
+    async def serve(self, client: Client) -> None:
+        api = api_for(client.path) if client.method == "POST" else None
+        try:
+            await self._route(client, api)
+        except Rejection as rejection:
+            _reject(client, api, rejection)
+        except UpstreamFailed as failure:
+            self._reporter.upstream_error(failure.kind, failure.cause)
+            if client.has_begun:
+                client.break_off()
+                return
+            status = 504 if failure.kind == "timeout" else 502
+            text = f"no reply from the upstream at {self._settings.upstream}: {failure.cause}"
+            _reject(client, api, Rejection(status, f"upstream_{failure.kind}", text))
+
+    async def _route(self, client: Client, api: Api | None) -> None:
+        settings, path = self._settings, client.path
+        if path == _HEALTH:
+            status, word = (503, "stopping") if client.is_stopping else (200, "ok")
+            return client.reply(Head.of(status, JSON), dumps({"status": word}))
+        trusted = not settings.client_key or has_key(client.headers, settings.client_key)
+        if not trusted and (path.startswith(OWN_PREFIX) or not _is_preflight(client)):
+            raise Rejection(401, "invalid_api_key", "send the proxy's key as Bearer or x-api-key")
+        if path.startswith(OWN_PREFIX):
+            return await self._serve_own(client)
+        if not client.target.startswith("/"):
+            raise Rejection(400, "bad_target", "the request's target must be a path")
+        self._reporter.metrics.requests[api.name if api else metrics.OTHER].inc()
+        headers = for_upstream(client.headers, settings, trusted=trusted)
+        if api is None:
+            if client.method == "POST" and path.endswith(COUNT_PATH) and settings.fits:
+                return await serve_token_count(self._services, client, headers)
+            return await self._pass(client, headers)
+        body = await client.read_body(settings.max_request, settings.request_timeout)
+        request = await self._read_request(client, api, body)
+        if request is None:
+            return await self._pass(client, headers, body, api)
+        return await Exchange(self._services, client, api, request, headers, body).run()
+
+    async def _serve_own(self, client: Client) -> None:
+        if client.path != _METRICS:
+            raise Rejection(404, "not_found", f"the proxy serves {_HEALTH} and {_METRICS}")
+        client.reply(Head.of(200, metrics.CONTENT_TYPE), self._reporter.metrics.render())
+
+    async def _read_request(self, client: Client, api: Api, body: bytes) -> ClientRequest | None:
+        try:
+            return await compute(len(body) // SKIPPED_PER_READ, api.read_request, body)
+        except Unreadable:
+            is_compressed = client.headers.get("Content-Encoding", "identity") != "identity"
+            cause = "compressed-request" if is_compressed else "request-not-json"
+            self._reporter.unread(api.name, cause)
+        except Exception as error:
+            self._reporter.fault(api.name, error)
+        return None
+
+    async def _pass(
+        self,
+        client: Client,
+        headers: CIMultiDict[str],
+        unread: bytes | None = None,
+        api: Api | None = None,
+    ) -> None:
+        upstream, url = self._services.upstream, self._settings.upstream + client.target
+        if unread is None:
+            await client.invite_body()
+        with upstream.watchdog() as watchdog:
+            if client.wants_websocket:
+                source = await open_socket(client, upstream, url, headers, watchdog)
+            else:
+                timeout = self._settings.request_timeout
+                body = client.streamed_body(timeout, watchdog) if unread is None else unread
+                source = await upstream.send(client.method, url, headers, body, watchdog)
+            if source is None:
+                return
+            try:
+                start = b""
+                if api and source.status >= 400:
+                    start = await source.read_up_to(LONGEST_ERROR)
+                    self._reporter.server_error(api.name, read_error(source.status, start))
+                await copy_reply(source, client, self._reporter, start)
+            finally:
+                source.release()
+
+
+def _reject(client: Client, api: Api | None, rejection: Rejection) -> None:
+    body = (api or CHAT).error(rejection.status, rejection.code, f"toolmend: {rejection.message}")
+    head = Head.of(rejection.status, JSON)
+    if rejection.status == 401:
+        head.headers["WWW-Authenticate"] = "Bearer"
+    client.reply(head, dumps(body))
+
+
+def _is_preflight(client: Client) -> bool:
+    return client.method == "OPTIONS" and "Access-Control-Request-Method" in client.headers
