@@ -2,7 +2,7 @@
 
 from multidict import CIMultiDict
 
-from toolmend.proxy import metrics
+from toolmend.proxy import metrics, status
 from toolmend.proxy.compute import SKIPPED_PER_READ, compute
 from toolmend.proxy.delivery import JSON, copy_reply
 from toolmend.proxy.exchange import Exchange
@@ -41,16 +41,18 @@ class Router:
             if client.has_begun:
                 client.break_off()
                 return
-            status = 504 if failure.kind == "timeout" else 502
+            code = 504 if failure.kind == "timeout" else 502
             text = f"no reply from the upstream at {self._settings.upstream}: {failure.cause}"
-            _reject(client, api, Rejection(status, f"upstream_{failure.kind}", text))
+            _reject(client, api, Rejection(code, f"upstream_{failure.kind}", text))
 
     async def _route(self, client: Client, api: Api | None) -> None:
         settings, path = self._settings, client.path
         if path == _HEALTH:
-            status, word = (503, "stopping") if client.is_stopping else (200, "ok")
-            return client.reply(Head.of(status, JSON), dumps({"status": word}))
+            code, word = (503, "stopping") if client.is_stopping else (200, "ok")
+            return client.reply(Head.of(code, JSON), dumps({"status": word}))
         trusted = not settings.client_key or has_key(client.headers, settings.client_key)
+        if path in status.PATHS:
+            return await status.serve(self._services, client, trusted=trusted)
         if not trusted and (path.startswith(OWN_PREFIX) or not _is_preflight(client)):
             raise Rejection(401, "invalid_api_key", "send the proxy's key as Bearer or x-api-key")
         if path.startswith(OWN_PREFIX):
@@ -71,7 +73,9 @@ class Router:
 
     async def _serve_own(self, client: Client) -> None:
         if client.path != _METRICS:
-            raise Rejection(404, "not_found", f"the proxy serves {_HEALTH} and {_METRICS}")
+            raise Rejection(
+                404, "not_found", f"the proxy serves {OWN_PREFIX}, {_HEALTH} and {_METRICS}"
+            )
         client.reply(Head.of(200, metrics.CONTENT_TYPE), self._reporter.metrics.render())
 
     async def _read_request(self, client: Client, api: Api, body: bytes) -> ClientRequest | None:

@@ -14,6 +14,7 @@ from toolmend.proxy.reporter import Reporter
 from toolmend.proxy.router import Router
 from toolmend.proxy.services import Services
 from toolmend.proxy.settings import Settings
+from toolmend.proxy.status_upstream import warn_if_unreachable
 from toolmend.proxy.transport.listener import listening
 from toolmend.proxy.transport.upstream import Upstream
 from toolmend.repair.formats.markers import markers
@@ -72,7 +73,9 @@ async def _serve_until_signal(settings: Settings, on_ready: Callable[[int], None
         gc.freeze()  # what start-up made lives for good, so collections need not visit it
         gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
         on_ready(port)
+        check = asyncio.create_task(warn_if_unreachable(settings.upstream))
         await stop.wait()
+        check.cancel()
         log("stopping", deadline_seconds=settings.shutdown_timeout)
 
 
