@@ -133,6 +133,7 @@ def server_and_proxy(backend):
         ("openai", "leak-llama", "<function=read_clue>"),
         ("ollama", "leak-ollama", "<function=read_clue>"),
         ("ollama", "no-tools-ollama", "does not support tools"),
+        ("ollama", "swallowed-ollama", ""),
     ],
 )
 def test_the_task_fails_directly_and_succeeds_through_the_proxy(
@@ -140,7 +141,8 @@ def test_the_task_fails_directly_and_succeeds_through_the_proxy(
 ):
     with server_and_proxy(backend) as (server, proxy):
         webui.connect(**{connection: [server]})
-        assert symptom in webui.chat() and not webui.poem.exists()
+        reply = webui.chat().strip()
+        assert (symptom in reply if symptom else not reply) and not webui.poem.exists(), reply
         webui.connect(**{connection: [proxy]})
         assert FINISHED in webui.chat()
         assert webui.poem.read_text("utf-8") == POEM

@@ -21,7 +21,7 @@ EXPECTED = {
     "no-tools-ollama": ("does not support tools", "fit"),
     "chat-only-llama": (NO_ROUTE, "fit"),
     "chat-only-ollama": (NO_ROUTE, "fit"),
-    "swallowed-ollama": (SILENCE, "recovered"),
+    "swallowed-ollama": (SILENCE, "outcome=recovered"),
 }
 
 
@@ -56,4 +56,4 @@ def test_run(workspace, backend, agent):
         outcome = workspace.through_toolmend(agent, url)
     assert is_done(workspace.project, outcome), str(outcome)
     if symptom_of(backend, agent) != WORKS:
-        assert f" {EXPECTED[backend][1]} " in outcome.log, str(outcome)
+        assert EXPECTED[backend][1] in outcome.log.split(), str(outcome)

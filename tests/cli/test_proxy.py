@@ -101,7 +101,7 @@ def test_options_are_variables_too(configure):
         TOOLMEND_RETRIES="2",
         UPSTREAM_TIMEOUT="1.5",
     )
-    options = result.settings.options
+    options = result.settings.repair_options
     assert (options.keep_lead, options.max_held, result.settings.timeout) == (True, 2048, 1.5)
     assert options.fix_arguments and not result.cautions
 

@@ -33,4 +33,4 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="toolmend", prog_name="toolmend")
 def main() -> None:
-    """Check and repair tool calls from self-hosted language models."""
+    """Make tool calling work between agents and self-hosted language models."""

@@ -21,7 +21,7 @@ from toolmend.proxy.settings import Settings, StartError
 from toolmend.urls import is_loopback
 
 
-@click.command("proxy", short_help="Repair tool calls between a client and its server.")
+@click.command("proxy", short_help="Fit requests and repair tool calls for any client.")
 @upstream_option
 @option("--host", envvar="LISTEN_HOST", default=Settings.host, help="The address to listen on.")
 @option(
@@ -37,9 +37,10 @@ from toolmend.urls import is_loopback
     "--shutdown-timeout", Settings.shutdown_timeout, "How long streams get after SIGTERM."
 )
 def command(upstreams: Sequence[str], host: str, log_format: str, **values: Any) -> None:
-    """Sit between a client and an OpenAI- or Anthropic-compatible server.
+    """Sit between a client and a server with an OpenAI, Anthropic or Ollama API.
 
-    Tool calls that leak as text become real calls. Everything else passes byte for byte.
+    A request that the server refuses is sent again in a form that it takes, and tool calls that
+    leak as text become real calls. Everything else passes byte for byte.
     """
     settings = read_settings(
         upstreams, values | {"host": host.strip().strip("[]") or Settings.host}

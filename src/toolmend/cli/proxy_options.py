@@ -4,7 +4,6 @@ import math
 import os
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -159,11 +158,7 @@ def read_settings(upstreams: Sequence[str], values: dict[str, Any]) -> Settings:
         raise BadUsage(f"{flag} rewrites requests, which --fit off forbids")
     if _is_own_address(settings):
         raise BadUsage("the upstream is the proxy's own address; give the model server's port")
-    if not settings.recovers:
-        return settings
-    # A call can be judged, and taken back, only if it is held until it is complete.
-    kinds = options.repair | {"structured"}
-    return replace(settings, options=replace(options, fix_arguments=True, repair=kinds))
+    return settings
 
 
 def _root(typed: str, source: str) -> str:

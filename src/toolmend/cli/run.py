@@ -6,7 +6,7 @@ import shutil
 import sys
 import tempfile
 from collections.abc import Sequence
-from contextlib import ExitStack, redirect_stderr, suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -22,7 +22,7 @@ from toolmend.cli.proxy_options import (
 )
 from toolmend.cli.repair_options import option
 from toolmend.cli.run_agents import AGENTS, Agent, ModelAccess, agent_for, pointed_at
-from toolmend.cli.run_summary import Summary
+from toolmend.cli.run_summary import RunSummary
 from toolmend.printable import printable
 from toolmend.proxy.settings import Settings, StartError
 
@@ -71,7 +71,7 @@ def command(
     from toolmend.cli import run_process
     from toolmend.proxy import background, logs
 
-    summary = Summary()
+    summary = RunSummary()
     with ExitStack() as stack:
         try:
             with run_process.signals_blocked():
@@ -151,7 +151,7 @@ def _context_warning(agent: Agent | None, context: int | None) -> str | None:
     )
 
 
-def _start_log(log_format: str, summary: Summary) -> str:
+def _start_log(log_format: str, summary: RunSummary) -> str:
     """Sends the log to a new file that only this user can read, and gives its path."""
     from toolmend.proxy import logs
 
@@ -159,8 +159,7 @@ def _start_log(log_format: str, summary: Summary) -> str:
         descriptor, path = tempfile.mkstemp(prefix="toolmend-run-", suffix=".log")
     except OSError as error:
         raise BadUsage(f"cannot make a log file: {error.strerror}; set TMPDIR") from error
-    with redirect_stderr(os.fdopen(descriptor, "w", encoding="utf-8")):
-        logs.configure(log_format)
+    logs.configure(log_format, os.fdopen(descriptor, "w", encoding="utf-8"))
     logging.raiseExceptions = False  # a full disk must not print over the agent's screen
     logs.logger.addHandler(summary)
     return path

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import PurePath
 from typing import Any
 
+from toolmend.check.defaults import LEAST_CONTEXT
 from toolmend.cli.errors import BadUsage
 
 Environment = dict[str, str]
@@ -120,10 +121,11 @@ class Agent:
 
 
 AGENTS = {
-    # Told of 32,768 tokens, it compacts after its first call.
-    "claude": Agent("Claude Code", "@anthropic-ai/claude-code", 48_000, _claude),
-    "codex": Agent("Codex", "@openai/codex", 16_000, _codex),
-    "opencode": Agent("opencode", "opencode-ai", 16_000, _opencode),
+    "claude": Agent(
+        "Claude Code", "@anthropic-ai/claude-code", LEAST_CONTEXT["claude-code"], _claude
+    ),
+    "codex": Agent("Codex", "@openai/codex", LEAST_CONTEXT["codex"], _codex),
+    "opencode": Agent("opencode", "opencode-ai", LEAST_CONTEXT["opencode"], _opencode),
 }
 
 

@@ -2,39 +2,51 @@
 
 import logging
 from collections import Counter
-from collections.abc import Iterable
 
 _MOST_NAMES = 6
 
 
-class Summary(logging.Handler):
+class RunSummary(logging.Handler):
     def __init__(self) -> None:
         super().__init__()
-        self._counts: Counter[str] = Counter()
+        self._fits = self._recoveries = self._near_misses = self._warnings = 0
         self._rewrites: Counter[str] = Counter()
         self._families: Counter[str] = Counter()
 
     def emit(self, record: logging.LogRecord) -> None:
-        event, fields = str(record.msg), getattr(record, "fields", {})
-        self._counts[event] += 1
-        if event == "repair":
-            self._families[fields["family"]] += 1
+        fields = getattr(record, "fields", {})
+        match record.msg:
+            case "fit":
+                self._fits += 1
+                self._rewrites.update(fields["rewrites"].split(","))
+            case "repair":
+                self._families[fields["family"]] += 1
+            case "recovery" if fields["outcome"] == "recovered":
+                self._recoveries += 1
+            case "near-miss":
+                self._near_misses += 1
+            case _ if record.levelno >= logging.WARNING:
+                self._warnings += 1
 
     def line(self) -> str:
-        counts = self._counts
+        repairs = self._families.total()
         parts = [
-            f"fitted {_count(counts['fit'], 'request')}{_names(self._rewrites)}",
-            f"repaired {_count(counts['repair'], 'reply', 'replies')}{_names(self._families)}",
-            f"recovered {_count(counts['recovered'], 'call')}",
+            f"fitted {_count(self._fits, 'request', 'requests')}{_names(self._rewrites)}",
+            f"repaired {_count(repairs, 'reply', 'replies')}{_names(self._families)}",
+            f"recovered {_count(self._recoveries, 'call', 'calls')}",
         ]
+        if self._near_misses:
+            parts.append(_count(self._near_misses, "near miss", "near misses"))
+        if self._warnings:
+            parts.append(_count(self._warnings, "warning", "warnings"))
         return ", ".join(parts)
 
 
-def _count(number: int, one: str, many: str | None = None) -> str:
-    return f"{number} {one if number == 1 else many or f'{one}s'}"
+def _count(number: int, one: str, many: str) -> str:
+    return f"{number} {one if number == 1 else many}"
 
 
 def _names(counted: Counter[str]) -> str:
-    names: Iterable[str] = (name for name, _ in counted.most_common(_MOST_NAMES))
+    names = [name for name, _ in counted.most_common(_MOST_NAMES)]
     more = ", ..." if len(counted) > _MOST_NAMES else ""
-    return f" ({', '.join(names)}{more})" if counted else ""
+    return f" ({', '.join(names)}{more})" if names else ""
