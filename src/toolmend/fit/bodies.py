@@ -2,6 +2,8 @@
 
 import hashlib
 import json
+from collections.abc import Iterator
+from itertools import count
 
 import msgspec
 
@@ -10,12 +12,15 @@ from toolmend.repair.options import MIB
 from toolmend.wire.jsonio import Object, Unreadable, dumps, loads
 
 LARGEST_BODY = 32 * MIB
-# A decoded value takes up to 200 bytes. Commas are counted, as that needs no decoding.
+# These bound the memory, and the garbage collector's pauses. Commas stand in for values.
+MOST_OBJECTS = 50_000
 MOST_COMMAS = 1_000_000
 _READ_AT_ONCE = MIB
 _WRITTEN_AT_ONCE = 256  # entries of a list
+_ESCAPED_AT_ONCE = 1 << 18  # characters
 
 _encode = msgspec.json.Encoder().encode
+_spaced = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 
 
 def read_body(body: bytes) -> Object:
@@ -33,8 +38,15 @@ def read_body(body: bytes) -> Object:
 
 
 def _read_in_pieces(body: bytes) -> object:
+    seen = count(1)
+
     # Other threads get their turn whenever the decoder calls back into Python.
-    return json.loads(body.decode("utf-8-sig"), object_hook=lambda members: members)
+    def counted(members: Object) -> Object:
+        if next(seen) > MOST_OBJECTS:
+            raise Unfittable("too-large")
+        return members
+
+    return json.loads(body.decode("utf-8-sig"), object_hook=counted)
 
 
 def write_body(request: Object) -> bytes:
@@ -55,9 +67,25 @@ def encoded(value: object) -> bytes:
     try:
         return _encode(value)
     except (UnicodeError, OverflowError):  # half of a surrogate pair, or an enormous integer
-        if isinstance(value, list):
-            return b"[%b]" % b",".join(map(encoded, value))
-        return dumps(value)
+        return b"".join(_lenient_pieces(value))
+
+
+def _lenient_pieces(value: object) -> Iterator[bytes]:
+    if isinstance(value, str):
+        starts = range(0, len(value), _ESCAPED_AT_ONCE)
+        yield from (b'"', *(dumps(value[at : at + _ESCAPED_AT_ONCE])[1:-1] for at in starts), b'"')
+    elif isinstance(value, dict):
+        yield b"{"
+        for place, (key, item) in enumerate(value.items()):
+            yield from (b"," * bool(place), dumps(key), b":", *_lenient_pieces(item))
+        yield b"}"
+    elif isinstance(value, list):
+        yield b"["
+        for place, item in enumerate(value):
+            yield from (b"," * bool(place), *_lenient_pieces(item))
+        yield b"]"
+    else:
+        yield dumps(value)
 
 
 def digest(value: object) -> bytes:
@@ -66,7 +94,7 @@ def digest(value: object) -> bytes:
 
 def json_text(value: object) -> str:
     """JSON that a model will read, spaced as templates write it."""
-    return json.dumps(value, ensure_ascii=False)
+    return _spaced(value)
 
 
 def json_object(text: str) -> Object | None:

@@ -1,12 +1,7 @@
 """One request, decoded once, from which each of its forms is written."""
 
-from functools import cached_property
-from typing import NamedTuple
-
-from toolmend.fit.bodies import digest, encoded, read_body, write_body
-from toolmend.fit.content import only, said, without
-from toolmend.fit.features import Feature, chat_features, own_features, own_kinds
-from toolmend.fit.fields import LIMIT_FIELDS, THINKING_FIELDS
+from toolmend.fit.bodies import encoded, read_body, write_body
+from toolmend.fit.content import said, without
 from toolmend.fit.fitted import (
     CHAT,
     MESSAGES,
@@ -28,13 +23,6 @@ _TO_CHAT = {MESSAGES: messages_to_chat, RESPONSES: responses_to_chat, OLLAMA: ol
 _WITH_USAGE = {"include_usage": True}
 
 
-class Shapes(NamedTuple):
-    """Digests of all that may make a server refuse a request, and of none of its conversation."""
-
-    any_tools: bytes
-    these_tools: bytes
-
-
 def with_usage(request: Fitted) -> Fitted | None:
     """A Chat stream that asks for its usage, if that can be had without decoding it."""
     if request.api != CHAT or not request.streamed:
@@ -51,13 +39,16 @@ class Draft:
         """Raises Unfittable, as do the methods."""
         self.api = came.api
         self._came, self._amendments = came, amendments
-        self._streamed = came.streamed and not amendments.whole
+        self.streamed = came.streamed and not amendments.whole
         self._given = read_body(came.body)
         history = self._given.get("input" if self.api == RESPONSES else "messages")
         is_list = isinstance(history, list) and all(isinstance(each, dict) for each in history)
         if not history or not (is_list or (self.api == RESPONSES and isinstance(history, str))):
             raise Unfittable("no-conversation")
         self.request = self._amended(self._given)
+        self.needs_stored_state = self.api == RESPONSES and needs_stored_state(self.request)
+        chat = _TO_CHAT[self.api](self.request) if self.api in _TO_CHAT else self.request
+        self.chat = force_call(chat) if amendments.force_call else chat
 
     @property
     def translates(self) -> bool:
@@ -70,7 +61,7 @@ class Draft:
             request = request | {"model": wanted.model}
         if wanted.whole and self._came.streamed:
             request = without(request, "stream_options") | {"stream": False}
-        if wanted.want_usage and self._streamed and self.api == CHAT:
+        if wanted.want_usage and self.streamed and self.api == CHAT:
             options = as_object(request.get("stream_options")) | _WITH_USAGE
             request = request | {"stream_options": options}
         added = [said("assistant", wanted.said)] if wanted.said else []
@@ -79,61 +70,18 @@ class Draft:
             return request | {"input": input_items(request) + list(map(_as_item, added))}
         return request | {"messages": request["messages"] + added} if added else request
 
-    @cached_property
-    def chat(self) -> Object:
-        chat = _TO_CHAT[self.api](self.request) if self.api in _TO_CHAT else self.request
-        return force_call(chat) if self._amendments.force_call else chat
-
-    @cached_property
-    def needs_stored_state(self) -> bool:
-        return self.api == RESPONSES and needs_stored_state(self.request)
-
-    @cached_property
-    def _kinds(self) -> set[str]:
-        return own_kinds(self.api, self.request)
-
-    @cached_property
-    def features(self) -> frozenset[Feature]:
-        return frozenset(chat_features(self.chat) | own_features(self.api, self._kinds))
-
-    def features_under(self, plan: Plan) -> frozenset[Feature]:
-        """Those that are left to probe when `plan` is applied in any case."""
-        if not plan:
-            return self.features
-        # Tools that move into the prompt must still be seen to arrive.
-        kept = self.features & {Feature.TOOLS}
-        return frozenset(chat_features(self.rewritten(plan)[0]) | kept)
-
-    @cached_property
-    def shapes(self) -> Shapes:
-        chat = self.chat
-        choice = chat.get("tool_choice")
-        shape = digest(
-            [
-                self.api,
-                sorted(feature.value for feature in self.features),
-                sorted(self._kinds),
-                sorted(self.request),
-                [self._streamed, self.needs_stored_state, self._amendments.prompt_tools],
-                choice.get("type") if isinstance(choice, dict) else choice,
-                only(chat, *THINKING_FIELDS),
-                [limit.bit_length() for key in LIMIT_FIELDS if type(limit := chat.get(key)) is int],
-            ]
-        )
-        return Shapes(shape, shape + digest(self.request.get("tools")))
-
     def route(self, plan: Plan) -> str:
         """The API that a rewritten request goes out on. Ollama reads options on its own only."""
         return OLLAMA if self.api == OLLAMA and Rewrite.VIA_CHAT not in plan else CHAT
 
     def rewritten(self, plan: Plan) -> tuple[Object, list[Rewrite]]:
         """In the Chat form, with the rewrites that changed something."""
-        if not self._streamed:
+        if not self.streamed:
             plan = Plan(plan.rewrites - {Rewrite.UNSTREAMED}, plan.dropped_fields)
         if self.route(plan) == self.api:
             return plan.apply(self.chat)
         chat = for_chat_route(self.chat) if self.api == OLLAMA else self.chat
-        if self._streamed:
+        if self.streamed:
             chat = chat | {"stream": True, "stream_options": _WITH_USAGE}
         request, applied = plan.apply(chat)
         return request, [Rewrite.VIA_CHAT, *applied]
@@ -142,7 +90,7 @@ class Draft:
         if not plan:
             if self.request is self._given:
                 return self._came
-            return Fitted(self.api, write_body(self.request), self._streamed)
+            return Fitted(self.api, write_body(self.request), self.streamed)
         if self.needs_stored_state:
             raise Unfittable("stored-state")
         request, applied = self.rewritten(plan)
@@ -154,7 +102,7 @@ class Draft:
         return Fitted(
             api=api,
             body=write_body(request),
-            streamed=self._streamed and Rewrite.UNSTREAMED not in applied,
+            streamed=self.streamed and Rewrite.UNSTREAMED not in applied,
             rewrites=tuple(map(str, applied)),
             tools_in_prompt=Rewrite.DESCRIBE_TOOLS in applied,
             held_to_schema=Rewrite.CALL_SCHEMA in applied

@@ -18,7 +18,7 @@ from toolmend.fit.content import (
 from toolmend.fit.fitted import MESSAGES, RESPONSES
 from toolmend.fit.history import Round, has_valid_arguments, is_short_id, rounds
 from toolmend.fit.roles import leading_systems
-from toolmend.fit.schemas import UNIONS, beyond_grammars, children
+from toolmend.fit.schemas import UNIONS, beyond_grammars, children, is_anchored
 from toolmend.wire.jsonio import Object, as_object, as_text, objects_in
 from toolmend.wire.tools import RESPONSES_DECLARING_ITEMS, TOOL_SEARCH
 
@@ -54,9 +54,11 @@ class Feature(Enum):
     IMAGE_RESULT = auto()
 
     ENUM = auto()
+    ARRAY = auto()
     NESTED_OBJECT = auto()
-    OBJECTS_IN_ARRAY = auto()
-    OBJECTS_IN_UNION = auto()
+    DEEP_OBJECT = auto()
+    DETAILS_IN_ARRAY = auto()  # properties, or a list of values
+    DETAILS_IN_UNION = auto()
     REFERENCE = auto()
 
     NAMESPACE = auto()
@@ -65,8 +67,12 @@ class Feature(Enum):
     DOCUMENT = auto()
 
     # These are refused if anything, and never dropped, so no probe is spent on them.
-    ODD_SCHEMA = auto()
-    ODD_KEYWORD = auto()
+    BOOLEAN_SCHEMA = auto()
+    NO_SINGLE_TYPE = auto()
+    UNANCHORED_PATTERN = auto()
+    RICH_PATTERN = auto()
+    LARGE_BOUND = auto()
+    BARE_TOOL = auto()
     NULL_IN_TOOL = auto()
 
 
@@ -78,10 +84,10 @@ _NEIGHBOURS = {
     ("tool", "developer"): Feature.SYSTEM_AFTER_RESULT,
 }
 _LISTS = {"tool": Feature.LIST_RESULT, **dict.fromkeys(SYSTEM_ROLES, Feature.LIST_SYSTEM)}
-_OBJECTS_UNDER = {
-    "items": Feature.OBJECTS_IN_ARRAY,
-    "prefixItems": Feature.OBJECTS_IN_ARRAY,
-    **dict.fromkeys((*UNIONS, "allOf"), Feature.OBJECTS_IN_UNION),
+_DETAILS_UNDER = {
+    "items": Feature.DETAILS_IN_ARRAY,
+    "prefixItems": Feature.DETAILS_IN_ARRAY,
+    **dict.fromkeys((*UNIONS, "allOf"), Feature.DETAILS_IN_UNION),
 }
 _OWN_KINDS = {
     MESSAGES: {
@@ -163,30 +169,44 @@ def _of_calls(each: Round, before: Object) -> Iterator[Feature]:
 
 
 def _of_function(function: Object) -> Iterator[Feature]:
-    if function.get("description") is None or not function.get("parameters"):
+    if None in function.values():
         yield Feature.NULL_IN_TOOL
-    waiting = list(children(as_object(function.get("parameters"))))
+    if "description" not in function or not function.get("parameters"):
+        yield Feature.BARE_TOOL
+    waiting = [(*child, 0) for child in children(as_object(function.get("parameters")))]
     while waiting:
-        keyword, node = waiting.pop()
+        keyword, node, objects_around = waiting.pop()
         if not isinstance(node, dict):
             if keyword != "additionalProperties":
-                yield Feature.ODD_SCHEMA
+                yield Feature.BOOLEAN_SCHEMA
             continue
         if None in node.values():
             yield Feature.NULL_IN_TOOL
-        if not isinstance(node.get("type"), str):
-            yield Feature.ODD_SCHEMA
-        if node.keys() <= _PLAIN_KEYWORDS:
-            continue
-        if "properties" in node:
-            yield _OBJECTS_UNDER.get(keyword, Feature.NESTED_OBJECT)
-        if "enum" in node:
-            yield Feature.ENUM
-        if "$ref" in node:
-            yield from (Feature.REFERENCE, _OBJECTS_UNDER.get(keyword, Feature.NESTED_OBJECT))
-        if beyond_grammars(node):
-            yield Feature.ODD_KEYWORD
-        waiting += children(node)
+        if not isinstance(kind := node.get("type"), str):
+            yield Feature.NO_SINGLE_TYPE
+        elif kind == "array":
+            yield Feature.ARRAY
+        if not node.keys() <= _PLAIN_KEYWORDS:
+            yield from _of_keywords(node, keyword, objects_around)
+            inside = objects_around + ("properties" in node)
+            waiting += [(*child, inside) for child in children(node)]
+
+
+def _of_keywords(node: Object, keyword: str, objects_around: int) -> Iterator[Feature]:
+    has_choices = "enum" in node or "const" in node
+    if has_choices:
+        yield Feature.ENUM
+    if "$ref" in node:
+        yield Feature.REFERENCE
+    if "properties" in node or "$ref" in node or (has_choices and keyword in _DETAILS_UNDER):
+        yield _DETAILS_UNDER.get(keyword, Feature.NESTED_OBJECT)
+        if objects_around:
+            yield Feature.DEEP_OBJECT
+    for odd in beyond_grammars(node):
+        if odd != "pattern":
+            yield Feature.LARGE_BOUND
+        else:
+            yield Feature.RICH_PATTERN if is_anchored(node[odd]) else Feature.UNANCHORED_PATTERN
 
 
 def own_kinds(api: str, request: Object) -> set[str]:

@@ -26,7 +26,6 @@ from toolmend.wire.tools import ToolKind, messages_tools
 # Claude Code's first system block. It differs between requests, which empties the server's cache.
 _BILLING_LINE = "x-anthropic-billing-header:"
 _CHOICES = {"auto": "auto", "any": "required", "none": "none"}
-_UNSEEN_BLOCKS = ("thinking", "redacted_thinking", "tool_use", "tool_result")
 
 
 def messages_to_chat(request: Object) -> Object:
@@ -61,16 +60,21 @@ def _messages(role: str, content: object) -> Iterator[Object]:
     if isinstance(content, str):
         yield said(role, content)
         return
-    blocks = parts_of(content)
-    parts = _parts(blocks)
-    if role == "assistant":
-        thoughts = [as_text(b.get("thinking")) for b in blocks if b.get("type") == "thinking"]
-        calls = [_call(block) for block in blocks if block.get("type") == "tool_use"]
-        yield assistant(_content(parts), PARAGRAPH.join(thoughts), calls)
-        return
-    results = [_result(block) for block in blocks if block.get("type") == "tool_result"]
+    parts, thoughts, calls, results = [], [], [], []
+    for block in parts_of(content):
+        match block.get("type"):
+            case "tool_use":
+                calls.append(_call(block))
+            case "tool_result":
+                results.append(_result(block))
+            case "thinking":
+                thoughts.append(as_text(block.get("thinking")))
+            case _:
+                parts += _parts(block)
     yield from results
-    if parts or not results:
+    if role == "assistant":
+        yield assistant(_content(parts), PARAGRAPH.join(thoughts), calls)
+    elif parts or not results:
         yield said(role, _content(parts))
 
 
@@ -88,7 +92,7 @@ def _call(block: Object) -> Object:
 def _result(block: Object) -> Object:
     content = block.get("content")
     if not isinstance(content, str):
-        content = _content(_parts(parts_of(content)))
+        content = _content(_parts_in(content))
     if block.get("is_error"):
         content = (
             f"Error: {content}" if isinstance(content, str) else [text_part("Error:"), *content]
@@ -96,16 +100,16 @@ def _result(block: Object) -> Object:
     return tool_result(block.get("tool_use_id"), content)
 
 
-def _parts(blocks: list[Object]) -> list[Object]:
-    return [part for b in blocks if b.get("type") not in _UNSEEN_BLOCKS for part in _block(b)]
+def _parts_in(content: object) -> list[Object]:
+    return [part for block in parts_of(content) for part in _parts(block)]
 
 
-def _block(block: Object) -> list[Object]:
-    tool = as_object(block.get("tool"))
-    tool_name = as_text((as_object(tool.get("definition")) or tool).get("name"))
+def _parts(block: Object) -> list[Object]:
     match block.get("type"):
         case "text":
             return [text_part(as_text(block.get("text")))]
+        case "redacted_thinking":
+            return []
         case "image":
             return [_image(as_object(block.get("source")))]
         case "document" | "search_result":
@@ -113,11 +117,16 @@ def _block(block: Object) -> list[Object]:
         case "tool_reference":
             return [text_part(f"The tool {as_text(block.get('tool_name'))} is available.")]
         case "tool_addition":
-            return [text_part(f"The tool {tool_name} is available.")]
+            return [text_part(f"The tool {_tool_name(block)} is available.")]
         case "tool_removal":
-            return [text_part(f"The tool {tool_name} is no longer available.")]
+            return [text_part(f"The tool {_tool_name(block)} is no longer available.")]
     # The calls and results of the server's own tools, and whatever the API gains.
     return [text_part(json_text(_readable(block)))]
+
+
+def _tool_name(block: Object) -> str:
+    tool = as_object(block.get("tool"))
+    return as_text((as_object(tool.get("definition")) or tool).get("name"))
 
 
 def _image(source: Object) -> Object:
@@ -134,7 +143,7 @@ def _document(block: Object) -> list[Object]:
     if source.get("type") == "text":
         return [*parts, text_part(text_in(source.get("data")))]
     if content := source.get("content") or block.get("content"):
-        return parts + _parts(parts_of(content))
+        return parts + _parts_in(content)
     return [*parts, left_out("A document is")]
 
 

@@ -79,8 +79,12 @@ class Script:
     def record(self) -> Object:
         # Some templates leave out a nested type only when it is as long as real ones are.
         names = ("first_other_field", "second_other_field", "third_other_field")
-        others = {name: {"type": "string", "description": "Text"} for name in names}
+        others: Object = {name: {"type": "string", "description": "Text"} for name in names}
+        others["state"] = self.choices()
         return {"type": "object", "description": "One", "properties": self.field() | others}
+
+    def choices(self) -> Object:
+        return {"type": "string", "description": "Which", "enum": ["no", self.pad("yes")]}
 
     def request(self, probe: "FeatureProbe") -> Object:
         opening = [probe.system(self)] if Feature.SYSTEM in self.features else []
@@ -201,15 +205,20 @@ PROBES = {
             Plan.of(Rewrite.IMAGES),
         ),
     ),
-    Feature.ENUM: FeatureProbe(
-        cures=_SPELLED_OUT,
-        schema=lambda s: _taking({"type": "string", "enum": ["no", s.pad("yes")]}),
+    Feature.ENUM: FeatureProbe(cures=_SPELLED_OUT, schema=lambda s: _taking(s.choices())),
+    Feature.ARRAY: FeatureProbe(
+        cures=_each(Rewrite.FLAT_SCHEMAS),
+        schema=lambda s: _taking({"type": "array", "items": {"type": "string"}}),
     ),
     Feature.NESTED_OBJECT: FeatureProbe(cures=_SPELLED_OUT, schema=lambda s: _taking(s.record())),
-    Feature.OBJECTS_IN_ARRAY: FeatureProbe(
+    Feature.DEEP_OBJECT: FeatureProbe(
+        cures=_SPELLED_OUT,
+        schema=lambda s: _taking(_taking({"type": "array", "items": s.record()})),
+    ),
+    Feature.DETAILS_IN_ARRAY: FeatureProbe(
         cures=_SPELLED_OUT, schema=lambda s: _taking({"type": "array", "items": s.record()})
     ),
-    Feature.OBJECTS_IN_UNION: FeatureProbe(
+    Feature.DETAILS_IN_UNION: FeatureProbe(
         cures=_SPELLED_OUT, schema=lambda s: _taking({"anyOf": [{"type": "string"}, s.record()]})
     ),
     Feature.REFERENCE: FeatureProbe(

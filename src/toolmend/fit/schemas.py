@@ -2,13 +2,11 @@
 
 import re
 from collections.abc import Callable, Iterator
-from typing import Any
-from urllib.parse import unquote
 
 from toolmend.fit.bodies import encoded, json_text
 from toolmend.fit.content import function_of, only, with_function, without
 from toolmend.fit.fitted import Unfittable
-from toolmend.repair.schema import TYPES, type_of
+from toolmend.repair.schema import TYPES, referenced, type_of
 from toolmend.wire.jsonio import Object, as_object, as_text, objects_in
 
 DEEPEST = 64
@@ -93,17 +91,18 @@ def without_nulls(schema: Object) -> Object:
         nulls = [key for key, value in node.items() if value is None and key != "const"]
         return without(node, *nulls) if nulls else node
 
-    return _everywhere(schema, filled)
+    return _everywhere(schema, filled) if b":null" in encoded(schema) else schema
 
 
-def fits_grammar(pattern: object) -> bool:
-    text = as_text(pattern)
-    return text.startswith("^") and text.endswith("$") and not _BEYOND_GRAMMARS.search(text)
+def is_anchored(pattern: object) -> bool:
+    return as_text(pattern).startswith("^") and as_text(pattern).endswith("$")
 
 
 def beyond_grammars(node: Object) -> list[str]:
     found = [key for key in _COUNTS if type(node.get(key)) is int and node[key] > _LARGEST_COUNT]
-    return [*found, "pattern"] if "pattern" in node and not fits_grammar(node["pattern"]) else found
+    pattern = node.get("pattern", "^$")
+    is_plain = is_anchored(pattern) and not _BEYOND_GRAMMARS.search(pattern)
+    return found if is_plain else [*found, "pattern"]
 
 
 def portable_keywords(schema: Object) -> Object:
@@ -127,10 +126,12 @@ def inline_references(schema: Object) -> Object:
         if depth > DEEPEST:
             raise Unfittable("too-deep")
         while "$ref" in node:
-            pointer, node = as_text(node["$ref"]), without(node, "$ref")
+            reference, node = only(node, "$ref"), without(node, "$ref")
+            pointer = as_text(reference.get("$ref"))
             repeated = pointer in targets
             if not repeated:
-                target = without(_pointed_at(schema, pointer), *_DEFINITIONS) if room > 0 else {}
+                found = referenced(schema, reference) if room > 0 else None
+                target = without(as_object(found), *_DEFINITIONS)
                 targets[pointer] = target, len(encoded(target))
             target, size = targets[pointer]
             # Half of the room is kept for first uses, so that each definition is seen once.
@@ -146,17 +147,6 @@ def inline_references(schema: Object) -> Object:
         return _with_children(node, lambda child: inlined(child, enclosing, depth + 1))
 
     return inlined(schema, ("#",), 0)
-
-
-def _pointed_at(root: Object, pointer: str) -> Object:
-    target: Any = root if pointer.startswith("#") else {}
-    for step in unquote(pointer).split("/")[1:]:
-        key = step.replace("~1", "/").replace("~0", "~")
-        try:
-            target = target[int(key) if isinstance(target, list) else key]
-        except (LookupError, TypeError, ValueError):
-            return {}
-    return as_object(target)
 
 
 def basic_keywords(schema: Object) -> Object:

@@ -12,6 +12,7 @@ from toolmend.fit.remedies import (
     remedies,
 )
 from toolmend.fit.rewrites import AS_IT_CAME, VIA_CHAT, Plan, Rewrite
+from toolmend.fit.shapes import shape_of
 from toolmend.wire.causes import Cause, ServerError
 
 _TOOL_FEATURES = {Feature.TOOLS, Feature.CALLS, Feature.RESULT_WITHOUT_CALL}
@@ -24,7 +25,8 @@ class FormSearch:
     def __init__(self, draft: Draft, forced: Plan) -> None:
         """`forced` is what options or recovery ask for, whatever the server would take."""
         self.draft = draft
-        if forced and Rewrite.VIA_CHAT not in forced and draft.features.isdisjoint(_TOOL_FEATURES):
+        self.shape = shape_of(draft, forced)
+        if Rewrite.VIA_CHAT not in forced and self.shape.features.isdisjoint(_TOOL_FEATURES):
             forced = AS_IT_CAME
         self.forced = forced | VIA_CHAT if forced and draft.translates else forced
         self.plan = AS_IT_CAME  # of the last form

@@ -20,6 +20,7 @@ from toolmend.fit.fitted import (
 from toolmend.fit.remedies import HARMLESS, is_refusal, may_be_passing
 from toolmend.fit.rewrites import AS_IT_CAME, VIA_CHAT, Plan, Rewrite
 from toolmend.fit.search import FormSearch
+from toolmend.fit.shapes import features_under
 from toolmend.fit.shortfall import may_fall_short, shortfall
 from toolmend.proxy.logs import log, log_fault
 from toolmend.proxy.models import Lesson, Models, ProbeCounts
@@ -113,19 +114,14 @@ class Fitting:
 
     async def _begin(self) -> FormSearch:
         forced = self._by_options | _forced_by_recovery(self._amendments)
-
-        def begun() -> FormSearch:
-            search = FormSearch(Draft(self._came, self._amendments), forced)
-            if self._mode != "off":
-                search.draft.shapes  # noqa: B018 (computed here, off the loop's thread)
-            return search
-
-        self._search = await self._work(begun)
+        self._search = await self._work(
+            lambda: FormSearch(Draft(self._came, self._amendments), forced)
+        )
         return self._search
 
     async def _first(self) -> Fitted | None:
         search = await self._begin()
-        if self._mode != "off" and (lesson := self._notes.recall(search.draft.shapes)):
+        if self._mode != "off" and (lesson := self._notes.recall(search.shape)):
             self._recalled_with = self._notes.probes
             return await self._work(search.untried, lesson.plan)
         return await self._work(search.untried, await self._opening_plan(search))
@@ -136,7 +132,7 @@ class Fitting:
         recovers = wanted.prompt_tools or wanted.force_call or wanted.whole or wanted.note
         is_fitted = (self._by_options and search.forced) or (recovers and self._notes.lessons)
         if self._mode == "always" or (self._mode == "refused" and is_fitted):
-            return await self._calibrated(search.draft, search.forced)
+            return await self._calibrated(search, search.forced)
         return search.forced
 
     async def _next(self, error: ServerError) -> Fitted | None:
@@ -162,7 +158,7 @@ class Fitting:
     async def _remedied(self, search: FormSearch, error: ServerError) -> Fitted | None:
         plan = search.basis(error)
         if not self._calibration or plan != search.plan:
-            plan = await self._calibrated(search.draft, plan)
+            plan = await self._calibrated(search, plan)
         calibration = self._calibration
         if calibration and calibration.refuses_everything and may_be_passing(error):
             self._notes.probes = ProbeCounts()
@@ -170,7 +166,8 @@ class Fitting:
         probed = bool(calibration and calibration.counts_tokens)
         return await self._work(lambda: search.remedied(error, plan, probed=probed))
 
-    async def _calibrated(self, draft: Draft, plan: Plan) -> Plan:
+    async def _calibrated(self, search: FormSearch, plan: Plan) -> Plan:
+        draft = search.draft
         prober = Prober(self._notes.probes, self._send_probe, draft.request)
         self._calibration = calibration = Calibration(draft.route(plan), prober.count)
         self._learns = True
@@ -179,10 +176,10 @@ class Fitting:
             if not calibration.counts_tokens:
                 return plan
             if draft.translates and not plan:
-                if not await calibration.needs_translation(draft.api, draft.features):
+                if not await calibration.needs_translation(draft.api, search.shape.features):
                     return plan
                 plan = VIA_CHAT
-            return await calibration.cures(await self._work(draft.features_under, plan), plan)
+            return await calibration.cures(await self._work(features_under, draft, plan), plan)
         except ProbingStopped:
             self._learns = False
             return plan
@@ -196,16 +193,16 @@ class Fitting:
             notes.lessons.clear()
             notes.detours.clear()
         if search.plan or self._mode == "always":
-            shapes = search.draft.shapes
-            shape = shapes.these_tools if search.suits_only_these_tools else shapes.any_tools
-            certain = not search.may_be_luck or shape in notes.lessons
-            notes.learn(shape, Lesson(search.plan, self._sent.rewrites, certain))
+            shape = search.shape
+            key = shape.these_tools if search.suits_only_these_tools else shape.any_tools
+            certain = not search.may_be_luck or key in notes.lessons
+            notes.learn(key, Lesson(search.plan, self._sent.rewrites, certain))
 
     async def _count_tokens(self) -> int | None:
         search = await self._begin()
         draft, plan = search.draft, search.forced | VIA_CHAT
         if self._mode != "off":
-            plan = await self._calibrated(draft, plan)
+            plan = await self._calibrated(search, plan)
         chat, _ = await self._work(draft.rewritten, plan | HARMLESS)
         body = await self._work(one_token_body, CHAT, only(chat, "messages", "tools"), chat)
         answer = read_count(CHAT, *await self._send_probe(CHAT, body))

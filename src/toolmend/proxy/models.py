@@ -7,13 +7,13 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from toolmend.fit.calibration import TokenCount
-from toolmend.fit.draft import Shapes
 from toolmend.fit.rewrites import Plan
+from toolmend.fit.shapes import RequestShape
 
 # Counted from the first lesson and not from the last use, as the model behind a name can change.
 LIFETIME = 30 * 60
 MOST_MODELS = 64
-MOST_SHAPES = 256  # for each model, as are the probes
+MOST_SHAPES = 256  # for each model
 MOST_PROBES = 2048
 _LONGEST_NAME = 256
 
@@ -50,12 +50,12 @@ class ModelNotes:
     probes: ProbeCounts = field(default_factory=ProbeCounts)
     next_shortfall_check: float = 0
 
-    def recall(self, shapes: Shapes) -> Lesson | None:
-        lesson = self.lessons.get(shapes.these_tools) or self.lessons.get(shapes.any_tools)
+    def recall(self, shape: RequestShape) -> Lesson | None:
+        lesson = self.lessons.get(shape.these_tools) or self.lessons.get(shape.any_tools)
         return lesson if lesson and lesson.certain else None
 
-    def learn(self, shape: bytes, lesson: Lesson) -> None:
-        self.lessons[shape] = lesson
+    def learn(self, key: bytes, lesson: Lesson) -> None:
+        self.lessons[key] = lesson
         _drop_oldest(self.lessons, MOST_SHAPES)
 
     def forget(self) -> None:

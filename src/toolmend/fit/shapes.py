@@ -1,0 +1,43 @@
+"""The shape of a request: all that may make a server refuse it, and none of its conversation."""
+
+from dataclasses import dataclass
+
+from toolmend.fit.bodies import digest
+from toolmend.fit.content import only
+from toolmend.fit.draft import Draft
+from toolmend.fit.features import Feature, chat_features, own_features, own_kinds
+from toolmend.fit.fields import LIMIT_FIELDS, THINKING_FIELDS
+from toolmend.fit.rewrites import Plan
+
+
+@dataclass(frozen=True)
+class RequestShape:
+    features: frozenset[Feature]
+    # The keys under which a form is remembered.
+    any_tools: bytes
+    these_tools: bytes
+
+
+def shape_of(draft: Draft, forced: Plan) -> RequestShape:
+    chat, kinds = draft.chat, own_kinds(draft.api, draft.request)
+    features = frozenset(chat_features(chat) | own_features(draft.api, kinds))
+    choice = chat.get("tool_choice")
+    key = digest(
+        [
+            [draft.api, draft.streamed, draft.needs_stored_state, sorted(forced.rewrites)],
+            sorted(feature.value for feature in features),
+            sorted(kinds),
+            sorted(draft.request),
+            choice.get("type") if isinstance(choice, dict) else choice,
+            only(chat, *THINKING_FIELDS),
+            [limit.bit_length() for name in LIMIT_FIELDS if type(limit := chat.get(name)) is int],
+        ]
+    )
+    return RequestShape(features, key, key + digest(draft.request.get("tools")))
+
+
+def features_under(draft: Draft, plan: Plan) -> set[Feature]:
+    """Those that are left to probe when `plan` is applied in any case."""
+    # Tools that move into the prompt must still be seen to arrive.
+    tools = {Feature.TOOLS} if draft.chat.get("tools") else set()
+    return chat_features(draft.rewritten(plan)[0]) | tools
