@@ -50,12 +50,16 @@ def refusing(when, message="that will not do"):
     return behave
 
 
-def send(behave, body, api="chat"):
+def send(behave, body, api="chat", repeat=1):
     """The probe's entry, the smallest request, and every request that was sent."""
     request = DIALECTS[api].write(body)
     with serving(behave) as server:
         run = run_probes(
-            server.url, "request", api=api, more=[request_probe(request, streamed=False)]
+            server.url,
+            "request",
+            api=api,
+            more=[request_probe(request, streamed=False)],
+            repeat=repeat,
         )
     return outcomes(run)["request"], run.smallest_request(), [r.body for r in server.seen if r.body]
 
@@ -174,6 +178,14 @@ def test_other_faults_are_named(when, at_fault):
     assert found["at_fault"] == [at_fault]
     assert when(smallest)
     assert PRIVATE not in json.dumps(smallest)
+
+
+def test_a_refused_tool_choice_is_a_failure_and_repeats_shrink_once():
+    body = conversation(turns=1) | {"tool_choice": "required"}
+    behave = refusing(lambda body: "tool_choice" in body, "bad tool_choice")
+    found, _, once = send(behave, body)
+    assert (found["status"], found["at_fault"]) == ("fail", ["field `tool_choice`"])
+    assert len(send(behave, body, repeat=3)[2]) == len(once) + 2
 
 
 def test_another_error_does_not_lead_the_search_astray():

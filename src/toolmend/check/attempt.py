@@ -114,6 +114,7 @@ def _explain(attempt: ProbeAttempt, findings: list[Finding], trial: Trial) -> No
     if worst.refused_by:
         attempt.details["refused_by"] = worst.refused_by
     failures = [finding for finding in findings if finding.status in FAILED]
-    if cures := [cure for cure in map(likely_cure, failures) if cure is not None]:
+    likely = [likely_cure(finding, trial.target.dialect) for finding in failures]
+    if cures := [cure for cure in likely if cure is not None]:
         attempt.cure = frozenset(flag for cure in cures for flag in cure)
         attempt.cure_is_shown = all(finding.cure is not None for finding in failures)

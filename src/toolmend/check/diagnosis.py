@@ -20,7 +20,8 @@ from toolmend.wire.causes import Cause, read_error
 from toolmend.wire.registry import APIS
 
 RETRY_COUNT = 2
-FIX_ARGUMENTS, FIT_ALWAYS, RETRIES = "--fix-arguments", "--fit always", f"--retries {RETRY_COUNT}"
+FIX_ARGUMENTS, FIT_ALWAYS, VIA_CHAT = "--fix-arguments", "--fit always", "--via-chat"
+RETRIES = f"--retries {RETRY_COUNT}"
 
 # The options that a recorded reply is repaired with, the least invasive first.
 _REPLAYED_CURES: tuple[tuple[str, ...], ...] = ((), (FIX_ARGUMENTS,))
@@ -29,7 +30,7 @@ _REPLAYED_CURES: tuple[tuple[str, ...], ...] = ((), (FIX_ARGUMENTS,))
 _LIKELY_CURES = {
     FIT_ALWAYS: (
         *REFUSALS,
-        *("history-rejected", "schema-rejected", "results-dropped"),
+        *("history-rejected", "tool-choice-refused", "schema-rejected", "results-dropped"),
         *("tools-dropped", "tool-kinds-dropped", "prompt-dropped"),
     ),
     RETRIES: (
@@ -81,10 +82,13 @@ def error_code(code: str, reply: Reply, dialect: Dialect) -> str:
     return _CODES.get(error.cause, code)
 
 
-def likely_cure(finding: Finding) -> tuple[str, ...] | None:
+def likely_cure(finding: Finding, dialect: Dialect) -> tuple[str, ...] | None:
     """The proxy options that are meant for this failure. None if there are none."""
     if finding.cure is not None:
         return finding.cure
+    # A server's Chat Completions are usually sounder than the APIs that it builds on them.
+    if finding.code in ("protocol", "hidden-cut") and dialect.name in ("messages", "responses"):
+        return (VIA_CHAT,)
     # The proxy asks again after a leak that it will not touch, or that a stream holds back.
     if finding.code in ("leak", "leak-reasoning") and (finding.refused_by or finding.streamed):
         return (RETRIES,)

@@ -20,7 +20,14 @@ CONTENT_REFUSALS = (
     *("http", "reported", "unexplained-404", "template-refused", "past-call-refused"),
     *("content-refused", "schema-refused", "field-refused"),
 )
-REFUSALS = (*CONTENT_REFUSALS, "no-tool-support", "unknown-route", "stream-refused", "output-limit")
+REFUSALS = (
+    *CONTENT_REFUSALS,
+    "no-tool-support",
+    "unknown-route",
+    "stream-refused",
+    "stream-options",
+    "output-limit",
+)
 
 
 class Blame(StrEnum):

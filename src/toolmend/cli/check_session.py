@@ -9,7 +9,7 @@ from pathlib import Path
 
 from toolmend.check import output
 from toolmend.check.client import WorkerClient
-from toolmend.check.diagnosis import FIT_ALWAYS, RETRIES, RETRY_COUNT, repair_options
+from toolmend.check.diagnosis import FIT_ALWAYS, RETRIES, RETRY_COUNT, VIA_CHAT, repair_options
 from toolmend.check.endpoint import NoModel, candidate_bases, choose_base, only_model
 from toolmend.check.reports.junit import render_junit
 from toolmend.check.reports.markdown import render_markdown
@@ -118,6 +118,7 @@ def _running_proxy(upstream: str, flags: list[str], options: CheckOptions) -> It
         port=0,
         options=repair_options(flags),
         fit="always" if FIT_ALWAYS in flags else Settings.fit,
+        via_chat=VIA_CHAT in flags,
         retries=RETRY_COUNT if RETRIES in flags else 0,
         ca_file=options.ca_file,
         timeout=2 * options.timeout,

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from functools import partial
+from threading import Semaphore
 
 from toolmend.check.probes import agent, calls, conversation, core, own_request, schemas, values
 from toolmend.check.probes.clients import ClientProfile
@@ -51,7 +52,7 @@ def client_probes(client: ClientProfile) -> list[Probe]:
 
 
 def request_probe(request: Json, *, streamed: bool) -> Probe:
-    run = partial(own_request.own_request, request)
+    run = partial(own_request.own_request, request, Semaphore())
     return Probe(OWN_REQUEST, "Your own request gets a sound reply.", run, (streamed,))
 
 

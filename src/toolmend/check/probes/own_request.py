@@ -4,9 +4,10 @@ import contextlib
 import hashlib
 import json
 import re
+from threading import Semaphore
 
 from toolmend.check.anonymising import PLACEHOLDER, Anonymiser
-from toolmend.check.finding import FAIL, REFUSALS, Finding
+from toolmend.check.finding import FAIL, REFUSALS, Blame, Finding
 from toolmend.check.judge import Judge
 from toolmend.check.probes import kit
 from toolmend.check.reply import Reply
@@ -18,6 +19,7 @@ from toolmend.check.trial import Trial, overlay
 SHRINKING_REQUESTS, ANONYMISING_REQUESTS = 120, 30
 MOST_REQUESTS = SHRINKING_REQUESTS + ANONYMISING_REQUESTS
 
+_WORTH_SHRINKING = {*REFUSALS, "tool-choice-refused", "crashed"} - {"unknown-route"}
 _LIMIT_FIELDS = ("max_tokens", "max_completion_tokens", "max_output_tokens")
 # An error may quote the request, and that part changes as the request shrinks. One quoted word,
 # such as a field's name, is part of what the error says.
@@ -28,7 +30,8 @@ class _NoMoreRequests(Exception):
     pass
 
 
-def own_request(saved: Json, trial: Trial) -> None:
+def own_request(saved: Json, shrinkings: Semaphore, trial: Trial) -> None:
+    """`shrinkings` is shared by the repeats of the probe, so that only one does that work."""
     target = trial.target
     request = overlay(saved, {"model": target.model, **target.dialect.write(target.extra_body)})
     evidence = trial.observe(
@@ -37,9 +40,9 @@ def own_request(saved: Json, trial: Trial) -> None:
     finding = evidence.finding
     if finding is None:
         return
-    if finding.code in (*REFUSALS, "crashed") and finding.code != "unknown-route":
-        finding.status, finding.label = FAIL, ""
-        if not target.is_proxy:
+    if finding.code in _WORTH_SHRINKING:
+        finding.status, finding.blame = FAIL, Blame.SERVER
+        if not target.is_proxy and shrinkings.acquire(blocking=False):
             _narrow_down(trial, request, evidence.reply, finding)
     raise finding
 
@@ -88,6 +91,7 @@ def _narrow_down(trial: Trial, request: Json, refusal: Reply, finding: Finding) 
         finding.reason = last.finding.reason
     else:
         trial.warnings.append("with your words replaced, the smallest request no longer fails")
+    finding.label = ""
     at_fault = finding.details["at_fault"] = shrinker.at_fault()
     finding.reason = f"the server refuses {' with '.join(at_fault)}: {finding.reason}"
 
