@@ -1,11 +1,14 @@
 from tests.check.helpers import saved, toolmend
 
 
-def test_the_leak_fails_directly_and_passes_through_the_proxy(tmp_path):
+def test_three_faults_show_directly_and_none_through_the_proxy(tmp_path):
     done = toolmend("demo", cwd=tmp_path)
     assert done.returncode == 0, done.stdout + done.stderr
+    assert done.stdout.startswith("Works through the proxy for Claude Code.")
     both, proxied = sorted(tmp_path.glob("toolmend-demo-*"))
-    pairs = [(probe["status"], probe["with_proxy"]["status"]) for probe in saved(both)["probes"]]
-    assert pairs == [("fail", "pass")] * 7
+    probes = saved(both)["probes"]
+    failures = [probe["code"] for probe in probes if probe["status"] == "fail"]
+    assert (len(failures), set(failures)) == (8, {"leak", "swallowed", "template-refused"})
+    assert [probe["with_proxy"]["status"] for probe in probes] == ["pass"] * 9
     assert (saved(proxied)["ok"], saved(proxied)["synthetic"]) == (True, True)
-    assert "With the proxy: 7 of 7 probes passed" in (both / "report.html").read_text()
+    assert "With the proxy: 9 of 9 probes passed" in (both / "report.html").read_text()

@@ -3,12 +3,13 @@
 import click
 
 
-@click.command("demo", short_help="Check a leaking endpoint, without and with the proxy.")
+@click.command("demo", short_help="Check a faulty endpoint, without and with the proxy.")
 def command() -> None:
-    """Check a synthetic endpoint that leaks its calls: directly, and then through a real proxy.
+    """Check a faulty synthetic endpoint: directly, and then through a real proxy.
 
-    Needs no model and no network. Writes its reports into the current folder, and exits with 0
-    if the direct check fails and the one through the proxy passes.
+    It refuses an agent's request, swallows streamed calls and leaks the others. Needs no model and
+    no network. Writes its reports into the current folder, and exits with 0 if the direct check
+    fails and the one through the proxy passes.
     """
     from toolmend.check import output
     from toolmend.check.results import gate_is_met
@@ -18,9 +19,9 @@ def command() -> None:
     from toolmend.cli.check_session import EXIT_INTERRUPTED, run_and_report, writing
     from toolmend.cli.check_terminal import say
 
-    context = check.command.make_context("check", ["--demo-broken", "--with-proxy"])
-    options = CheckOptions(**context.params)
-    run, results, directory = run_and_report(options, "toolmend-demo")
+    words = ["--demo-broken", "--client", "claude-code", "--with-proxy"]
+    options = CheckOptions(**check.command.make_context("check", words).params)
+    run, results, directory = run_and_report(options, "toolmend-demo", broken_by="demo")
     if results["interrupted"]:
         raise SystemExit(EXIT_INTERRUPTED)
     proxied = run.results(PROXY)
@@ -30,8 +31,9 @@ def command() -> None:
     cured = proxied["ok"] and not gate_is_met(results["probes"])
     say()
     if cured:
-        say("The demo went as planned: the calls leaked, and the proxy repaired them.")
-        say("Now check your own server: toolmend check --base-url localhost:8080")
+        say("The demo went as planned. The server refused a request, swallowed some calls and")
+        say("leaked others, and the proxy cured all three. Now check your own server:")
+        say("  toolmend check --base-url localhost:8080 --client claude-code --with-proxy")
     else:
         say("The demo went wrong: the proxy should have cured every failure.")
     raise SystemExit(0 if cured else 1)
