@@ -117,7 +117,7 @@ _ADVICE = {
     "the reply's tokens would tell which.",
     "maybe-swallowed": "The server's parser may have swallowed one of the calls.",
     "no-counts": "Without token counts, nothing shows what reaches the model.",
-    "not-counted": "Cure the refusal first: `agent-requests` explains it.",
+    "not-counted": "Cure the refusal first. The probe agent-requests explains it.",
     "reasoning-only": "The model stopped after reasoning, without writing a call. Turn thinking "
     "off for tool use, or try another model.",
     "ignored-result": "Either the model ignores tool results or the chat template drops them. The "

@@ -96,8 +96,7 @@ def likely_cure(finding: Finding, dialect: Dialect) -> tuple[str, ...] | None:
 
 
 def repair_options(flags: Collection[str]) -> Options:
-    # On the proxy's command line, retries turn the fixing of arguments on.
-    return Options(fix_arguments=FIX_ARGUMENTS in flags or RETRIES in flags)
+    return Options(fix_arguments=FIX_ARGUMENTS in flags)
 
 
 def diagnose(

@@ -70,13 +70,15 @@ class Survey:
 
     def context_tokens(self) -> int | None:
         """The context that the model is loaded with, if the server tells."""
+        listed, loaded_url = self._listed(self._models_url), f"{self._root}/api/ps"
+        self._pages.pop(loaded_url, None)  # Ollama may have loaded the model since
         return (
-            token_count(self._listed(self._models_url), "max_model_len")
-            or token_count(self._listed(self._models_url), "meta", "n_ctx")
+            token_count(listed, "max_model_len")
+            or token_count(listed, "meta", "n_ctx")
             or token_count(
                 self._page(f"{self._root}/props"), "default_generation_settings", "n_ctx"
             )
-            or token_count(self._listed(f"{self._root}/api/ps"), "context_length")
+            or token_count(self._listed(loaded_url), "context_length")
             or token_count(self._listed(f"{self._root}/api/v0/models"), "loaded_context_length")
         )
 
@@ -91,7 +93,7 @@ class Survey:
             if isinstance(entry, dict) and (entry.get("id") or entry.get("name")) in names:
                 return entry
         # A server with one model may answer to any name.
-        return entries[0] if len(entries) == 1 else None
+        return entries[0] if url == self._models_url and len(entries) == 1 else None
 
     def _page(self, url: str) -> Any:
         # A server that is down or hangs would cost a timeout for each page.

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from toolmend.check.finding import FAILED, PASS
+from toolmend.check.probes import AGENT_REQUESTS
 from toolmend.check.results import gate_is_met
 from toolmend.check.strict_json import Json
 
@@ -18,20 +19,25 @@ def reach_verdict(probes: Sequence[Json], command: str | None, *, interrupted: b
     if gate_is_met(probes):
         return {"status": WORKS, "reason": None}
     if not failed:
-        return {"status": UNKNOWN, "reason": _commonest_reason(probes)}
+        return {"status": UNKNOWN, "reason": _main_reason(probes)}
 
     proxied = [probe["with_proxy"] for probe in probes if "with_proxy" in probe]
     uncured = [probe for probe in failed if not probe["repairable"]]
     if command and not uncured and (not proxied or gate_is_met(proxied)):
-        return {"status": WORKS_WITH_PROXY, "reason": _commonest_reason(failed)}
+        return {"status": WORKS_WITH_PROXY, "reason": _main_reason(failed)}
     if proxied and not uncured:
         # Each direct failure was cured, and another showed behind them.
         behind = [probe for probe in proxied if probe["status"] != PASS]
-        return {"status": FAILS, "reason": f"through the proxy, {_commonest_reason(behind)}"}
+        return {"status": FAILS, "reason": f"through the proxy, {_main_reason(behind)}"}
     hopeless = [probe for probe in uncured if probe["proxy_options"] is None]
-    return {"status": FAILS, "reason": _commonest_reason(hopeless or uncured or failed)}
+    return {"status": FAILS, "reason": _main_reason(hopeless or uncured or failed)}
 
 
-def _commonest_reason(probes: Sequence[Json]) -> str:
+def _main_reason(probes: Sequence[Json]) -> str:
+    """A refusal, which the client would meet first, or else the commonest fault."""
     counts = Counter(probe["code"] for probe in probes)
-    return str(max(probes, key=lambda p: (p["status"] in FAILED, counts[p["code"]]))["reason"])
+
+    def weight(probe: Json) -> tuple[bool, bool, int]:
+        return probe["status"] in FAILED, probe.get("id") == AGENT_REQUESTS, counts[probe["code"]]
+
+    return str(max(probes, key=weight)["reason"])

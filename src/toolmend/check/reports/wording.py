@@ -56,7 +56,7 @@ def proxy_offer(results: Json) -> str:
     cured = ", ".join(probe["id"] for probe in probes if probe["repairable"])
     if results["verdict"]["status"] == WORKS_WITH_PROXY:
         shown = "" if tested else " Recorded replies show this; --with-proxy runs it live."
-        return f"Start it with this command, and point your client at it.{shown}"
+        return f"Start the proxy with this command, and point your client at it.{shown}"
     if tested:
         return f"The proxy cures only {cured}:"
     if any(repairable(probe) == "maybe" for probe in probes):
@@ -155,6 +155,11 @@ def warnings(results: Json) -> dict[str, list[str]]:
     for probe in results["probes"]:
         for text in probe["warnings"]:
             groups.setdefault(text, []).append(probe["id"])
+    direct = set(groups)
+    for probe in results["probes"]:
+        for text in probe.get("with_proxy", probe)["warnings"]:
+            if text not in direct:
+                groups.setdefault(f"through the proxy, {text}", []).append(probe["id"])
     return groups
 
 
