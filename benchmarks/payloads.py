@@ -3,9 +3,8 @@
 from __future__ import annotations
 
 import json
-import random
 import re
-from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 PROSE = """The loop stops early because the check `i < len(items)` runs before the list is
@@ -33,6 +32,14 @@ src/app.py
 </parameter>
 </function>
 </tool_call>"""
+ARGUMENTS = {"path": "src/app.py", "limit": 40}
+PATHS = {
+    "chat": "/v1/chat/completions",
+    "messages": "/v1/messages",
+    "responses": "/v1/responses",
+    "ollama": "/api/chat",
+}
+CHAT_ONLY = "chat-only"  # a model that the mock serves on no other route
 
 
 class BenchError(Exception):
@@ -43,7 +50,7 @@ def dumps(value: object) -> bytes:
     return json.dumps(value, separators=(",", ":"), ensure_ascii=False).encode()
 
 
-def tool(number: int) -> dict[str, object]:
+def tool(number: int) -> dict[str, Any]:
     properties = {
         "path": {"type": "string", "description": "File to work on, relative to the root."},
         "limit": {"type": "integer", "minimum": 1, "description": "Most lines to return."},
@@ -59,20 +66,48 @@ def tool(number: int) -> dict[str, object]:
     return {"type": "function", "function": function}
 
 
-def tool_call(call_id: str) -> dict[str, object]:
-    function = {"name": "tool_3", "arguments": '{"path":"src/app.py","limit":40}'}
+def tool_call(call_id: str) -> dict[str, Any]:
+    function = {"name": "tool_3", "arguments": dumps(ARGUMENTS).decode()}
     return {"id": call_id, "type": "function", "function": function}
 
 
-def chat_request(*, stream: bool, size: int = 0) -> bytes:
+def _chat_turn(call_id: str) -> list[object]:
+    return [
+        {"role": "assistant", "content": "", "tool_calls": [tool_call(call_id)]},
+        {"role": "tool", "tool_call_id": call_id, "content": PROSE * 6},
+    ]
+
+
+def _messages_turn(call_id: str) -> list[object]:
+    use = {"type": "tool_use", "id": call_id, "name": "tool_3", "input": ARGUMENTS}
+    result = {"type": "tool_result", "tool_use_id": call_id, "content": PROSE * 6}
+    return [{"role": "assistant", "content": [use]}, {"role": "user", "content": [result]}]
+
+
+def _responses_turn(call_id: str) -> list[object]:
+    return [
+        {"type": "function_call", "call_id": call_id, **tool_call(call_id)["function"]},
+        {"type": "function_call_output", "call_id": call_id, "output": PROSE * 6},
+    ]
+
+
+def request_for(api: str, *, stream: bool, size: int = 0, model: str = "mock") -> bytes:
     """A request with 40 tools, grown to about `size` bytes with agent turns."""
-    messages: list[object] = [{"role": "user", "content": "Why does the loop stop early?"}]
+    history: list[object] = [{"role": "user", "content": "Why does the loop stop early?"}]
     tools = [tool(number) for number in range(40)]
-    request = {"model": "mock", "messages": messages, "tools": tools, "stream": stream}
-    while len(dumps(request)) < size:
-        call_id = f"call_{len(messages)}"
-        messages.append({"role": "assistant", "content": "", "tool_calls": [tool_call(call_id)]})
-        messages.append({"role": "tool", "tool_call_id": call_id, "content": PROSE * 6})
+    functions = [entry["function"] for entry in tools]
+    fields: dict[str, object] = {"messages": history, "tools": tools}
+    turn = _chat_turn
+    if api == "messages":
+        for function in functions:
+            function["input_schema"] = function.pop("parameters")
+        fields, turn = fields | {"tools": functions, "max_tokens": 4096}, _messages_turn
+    elif api == "responses":
+        tools = [{"type": "function"} | function for function in functions]
+        fields, turn = {"input": history, "tools": tools}, _responses_turn
+    request = {"model": model, **fields, "stream": stream}
+    for number in range((size - len(dumps(request))) // len(dumps(turn("call_000")))):
+        history += turn(f"call_{number}")
     return dumps(request)
 
 
@@ -96,53 +131,11 @@ def tokens_of(text: str) -> list[str]:
     return re.findall(r" ?\w{1,6}| ?[^\w\s]{1,3}|\s+", text)
 
 
-@dataclass(frozen=True)
-class Script:
-    """One streamed reply: an opening event, one event per token, and the ending."""
-
-    text: str
-    events: list[bytes]
-
-    @classmethod
-    def of(cls, count: int, seed: int) -> Script:
-        words = tokens_of(PROSE)
-        start = random.Random(seed).randrange(len(words))
-        return cls.from_tokens([words[(start + i) % len(words)] for i in range(count)])
-
-    @classmethod
-    def leaking(cls, count: int, seed: int) -> Script:
-        """The same number of tokens, of which the last fifty or so are a call."""
-        call = tokens_of(LEAK)
-        words = tokens_of(PROSE.partition("`")[0])
-        lead = [words[(seed + i) % len(words)] for i in range(count - len(call))]
-        return cls.from_tokens(lead + call)
-
-    @classmethod
-    def from_tokens(cls, tokens: list[str]) -> Script:
-        events = [event({"role": "assistant", "content": None})]
-        events += [event({"content": token}) for token in tokens]
-        events += [event({}, "stop"), b"data: [DONE]\n\n"]
-        return cls("".join(tokens), events)
-
-
-WHOLE_MESSAGE = {"role": "assistant", "content": PROSE[:300], "tool_calls": [tool_call("call_1")]}
-WHOLE_REPLY = dumps(
-    envelope("chat.completion", {"finish_reason": "tool_calls", "message": WHOLE_MESSAGE})
-    | {"usage": {"completion_tokens": 90, "prompt_tokens": 6000, "total_tokens": 6090}}
-)
-
-
-def streamed_deltas(body: bytes) -> list[dict[str, Any]]:
-    payloads = [line[5:].strip() for line in body.splitlines() if line.startswith(b"data:")]
-    if payloads[-1:] != [b"[DONE]"]:
-        raise BenchError("a stream ended without [DONE]")
-    return [choice["delta"] for data in payloads[:-1] for choice in json.loads(data)["choices"]]
-
-
-def streamed_text(body: bytes) -> str:
-    return "".join(delta.get("content") or "" for delta in streamed_deltas(body))
-
-
-def streamed_calls(body: bytes) -> list[object]:
-    calls = (call for delta in streamed_deltas(body) for call in delta.get("tool_calls") or [])
-    return [call["function"] for call in calls]
+@cache
+def whole_reply(request_size: int) -> bytes:
+    """Some text and a good call. The prompt's count follows the request, as probes expect."""
+    message = {"role": "assistant", "content": PROSE[:300], "tool_calls": [tool_call("call_1")]}
+    prompt = request_size // 4
+    usage = {"completion_tokens": 90, "prompt_tokens": prompt, "total_tokens": prompt + 90}
+    reply = envelope("chat.completion", {"finish_reason": "tool_calls", "message": message})
+    return dumps(reply | {"usage": usage})

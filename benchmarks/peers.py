@@ -7,7 +7,7 @@ import re
 from collections.abc import AsyncIterator
 from contextlib import suppress
 
-from benchmarks.payloads import WHOLE_REPLY, BenchError, event
+from benchmarks.payloads import CHAT_ONLY, PATHS, BenchError, whole_reply
 
 HOST = "127.0.0.1"
 
@@ -33,12 +33,13 @@ async def read_body(
 
 
 class Mock:
-    """The upstream. A streamed request gets its opening event; the workload sends the rest."""
+    """The upstream. A streamed request gets `opening`, and the workload sends the rest."""
 
     OK = b"HTTP/1.1 200 OK\r\nContent-Type: %b\r\n%b\r\n\r\n"
 
     def __init__(self) -> None:
         self.streams: list[asyncio.StreamWriter] = []
+        self.opening: list[bytes] = []
         self.last_request = b""
         self.connections: set[asyncio.StreamWriter] = set()
 
@@ -53,17 +54,22 @@ class Mock:
         writer.close()
 
     def answer(self, first: str, body: bytes, writer: asyncio.StreamWriter) -> None:
-        if "/chat/completions" not in first:
+        path = first.split()[1]
+        is_chat = path.endswith("/chat/completions")
+        if not is_chat and (path not in PATHS.values() or CHAT_ONLY.encode() in body[:100]):
             writer.write(b"HTTP/1.1 404 Not Found\r\nContent-Length: 0\r\n\r\n")
             return
         self.last_request = body
         if re.search(rb'"stream": ?true', body):
-            writer.write(self.OK % (b"text/event-stream", b"Transfer-Encoding: chunked"))
-            self.send(writer, event({"role": "assistant", "content": None}))
+            kind = b"application/x-ndjson" if path == PATHS["ollama"] else b"text/event-stream"
+            writer.write(self.OK % (kind, b"Transfer-Encoding: chunked"))
+            for frame in self.opening:
+                self.send(writer, frame)
             self.streams.append(writer)
         else:
-            length = b"Content-Length: %d" % len(WHOLE_REPLY)
-            writer.write(self.OK % (b"application/json", length) + WHOLE_REPLY)
+            reply = whole_reply(len(body))
+            length = b"Content-Length: %d" % len(reply)
+            writer.write(self.OK % (b"application/json", length) + reply)
 
     @staticmethod
     def send(writer: asyncio.StreamWriter, data: bytes) -> None:
@@ -80,10 +86,10 @@ class Client:
         self.link: tuple[asyncio.StreamReader, asyncio.StreamWriter] | None = None
         self.received = bytearray()
 
-    async def post(self, body: bytes) -> bytes:
+    async def post(self, body: bytes, api: str = "chat") -> bytes:
         self.link = reader, writer = self.link or await asyncio.open_connection(HOST, self.port)
         head = (
-            f"POST /v1/chat/completions HTTP/1.1\r\nHost: {HOST}:{self.port}\r\n"
+            f"POST {PATHS[api]} HTTP/1.1\r\nHost: {HOST}:{self.port}\r\n"
             f"Authorization: Bearer {self.api_key}\r\nUser-Agent: bench\r\nAccept: */*\r\n"
             f"Content-Type: application/json\r\nContent-Length: {len(body)}\r\n\r\n"
         )

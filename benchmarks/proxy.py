@@ -24,7 +24,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from benchmarks.processes import Proxy
-from benchmarks.report import against_targets, summarise, table
+from benchmarks.report import MEASURES, summarise, table
 from benchmarks.workloads import measure
 
 TOOLMEND = shlex.quote(sys.executable) + (
@@ -46,6 +46,7 @@ def main() -> int:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("proxies", nargs="*", type=named_command, metavar="NAME=COMMAND")
+    parser.add_argument("--only", nargs="+", choices=MEASURES, default=list(MEASURES))
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--streams", type=int, default=100, help="paced streams at once")
     parser.add_argument("--tokens", type=int, default=75, help="tokens per paced stream")
@@ -73,7 +74,6 @@ def main() -> int:
         "proxies": results,
     }
     print(table(results), f"took {report['seconds']} s; load at start {load:.1f}", sep="\n")
-    print(against_targets(results["toolmend"]))
     if options.json:
         options.json.write_text(json.dumps(report, indent=1) + "\n")
     return int(any(result["errors"] for result in results.values()))

@@ -13,7 +13,7 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 
-from benchmarks.payloads import LEAK, chat_request, dumps, event
+from benchmarks.payloads import LEAK, dumps, event, request_for
 from benchmarks.peers import HOST, Client, Mock
 from benchmarks.processes import free_port, launch
 from toolmend.proxy.server import run_loop
@@ -114,11 +114,11 @@ async def measure(name: str, reply: Reply, is_call: bool) -> None:
     ):
         await proxy.wait_ready()
         ticker, client = Client(port, "", Tail), Client(port, "", Tail)
-        ticking = asyncio.create_task(ticker.post(chat_request(stream=True)))
+        ticking = asyncio.create_task(ticker.post(request_for("chat", stream=True)))
         await asyncio.sleep(0.3)
         start = time.perf_counter()
         tail = await asyncio.wait_for(
-            client.post(chat_request(stream=not isinstance(reply, bytes))), LONGEST_S
+            client.post(request_for("chat", stream=not isinstance(reply, bytes))), LONGEST_S
         )
         took = time.perf_counter() - start
         await asyncio.sleep(0.1)
