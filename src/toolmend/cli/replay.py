@@ -10,6 +10,7 @@ import click
 
 from toolmend.cli.errors import BadUsage
 from toolmend.cli.repair_options import repair_options, take_options
+from toolmend.printable import printable
 
 if TYPE_CHECKING:
     from toolmend.cases import Replayed
@@ -157,6 +158,5 @@ def _show(case: dict[str, Any], outcome: "Replayed | None") -> list[str]:
 
 def _printable(text: str) -> str:
     """A model's control characters must not reach the terminal, nor those that it cannot show."""
-    shown = "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)
     encoding = sys.stdout.encoding or "utf-8"
-    return shown.encode(encoding, "backslashreplace").decode(encoding)
+    return printable(text).encode(encoding, "backslashreplace").decode(encoding)

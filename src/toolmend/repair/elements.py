@@ -6,21 +6,34 @@ examples. Any other tag quotes only if its closer comes after the block.
 """
 
 import re
+from enum import Enum
+from functools import lru_cache
 
 _COMMENT = "!--"
 _TAG = re.compile(r"<(/?)([A-Za-z][\w:.-]{0,63})(?:[\s=][^<>]{0,256})?>|<!--|-->")
 _UNFINISHED = re.compile(r"(?:<[^<>]{0,324}|--?)\Z")
 _LONGEST_TAG = 326
 _CLOSER_NAME = re.compile(r"</\s*([\w:.-]+)")
-_FOR_EXAMPLES = re.compile(r"pre|code|samp|details|blockquote|textarea|!--|\w*examples?")
-_NO_ELEMENT = re.compile(
-    r"area|base|br|col|embed|hr|img|input|link|meta|source|track|wbr"
-    r"|s|bos|eos|(?:start|end)_of_\w+|(?:\w+:)?(?:think|thinking|thought)(?::\w+)?"
-    r"|(?:\w+[:_])?(?:tool|function)[_-]?calls?(?::\w+)?"
-)
-# Left open by a broken call, after which the model may try again.
-_PART_OF_CALL = re.compile(r"(?:\w+[:_])?(?:function|invoke|param(?:eter)?|key|value)(?::\w+)?")
 _MOST_OPEN = 64
+
+
+class _Kind(Enum):
+    """What a tag's name says, with the names that say it."""
+
+    NO_ELEMENT = (
+        r"area|base|br|col|embed|hr|img|input|link|meta|source|track|wbr"
+        r"|s|bos|eos|(?:start|end)_of_\w+|(?:\w+:)?(?:think|thinking|thought)(?::\w+)?"
+        r"|(?:\w+[:_])?(?:tool|function)[_-]?calls?(?::\w+)?"
+    )
+    FOR_EXAMPLES = r"pre|code|samp|details|blockquote|textarea|!--|\w*examples?"
+    # Left open by a broken call, after which the model may try again.
+    PART_OF_CALL = r"(?:\w+[:_])?(?:function|invoke|param(?:eter)?|key|value)(?::\w+)?"
+    OTHER = r".*"
+
+
+@lru_cache(maxsize=256)
+def _kind_of(name: str) -> _Kind:
+    return next(kind for kind in _Kind if re.fullmatch(kind.value, name))
 
 
 def closer_name(closer: str) -> str:
@@ -57,7 +70,9 @@ class Elements:
         self._read_text(text[position:])
 
     def _read_text(self, text: str) -> None:
-        if text and not text.isspace():
+        if not text:
+            return
+        if not text.isspace():
             self._just_opened = False
         last = text.rstrip(" \t")[-1:] or self._before
         self._before = " " if last != "\n" and text.endswith((" ", "\t")) else last
@@ -67,12 +82,12 @@ class Elements:
         self._just_opened = False
         if tag[1] or tag[0] == "-->":
             self._close(name)
-        elif not (tag[0].endswith("/>") or _NO_ELEMENT.fullmatch(name)):
-            is_element = not (self._before.isalnum() or _PART_OF_CALL.fullmatch(name))
-            quotes = (is_element and self._before == "\n") or bool(_FOR_EXAMPLES.fullmatch(name))
-            self._just_opened = is_element
+        elif not tag[0].endswith("/>") and (kind := _kind_of(name)) is not _Kind.NO_ELEMENT:
+            self._just_opened = kind is not _Kind.PART_OF_CALL and not self._before.isalnum()
+            quotes = kind is _Kind.FOR_EXAMPLES or (self._just_opened and self._before == "\n")
             if len(self._open) == _MOST_OPEN:
-                self._open.remove(min(self._open, key=lambda element: element[1]))
+                (_, outer_quotes), (inner, inner_quotes) = self._open[:2]
+                self._open[:2] = [(inner, outer_quotes or inner_quotes)]
             self._open.append((name, quotes))
 
     def _close(self, name: str) -> None:

@@ -29,6 +29,7 @@ class CallPlan:
         self.verdict = Verdict()  # as it stands
         self.runs: list[Run] = []  # good ones that prose follows, until one is not
         self.turn_end = NEVER  # where the model began to write what is not its to write
+        self.holds_prose = options.repair_anywhere or request.recovering
         self._field = field
         self._request = request
         self._options = options
@@ -36,14 +37,6 @@ class CallPlan:
         self._has_call = False
         self._failed_tools: set[str | None] = set()  # which only a second try makes up for
         self._released = 0  # how far a refused run read ahead, and so let text go
-
-    @property
-    def held_from(self) -> int:
-        return self.runs[0].start if self.runs and self._holds_prose else NEVER
-
-    @property
-    def _holds_prose(self) -> bool:
-        return self._options.repair_anywhere or self._request.recovering
 
     def admit(self, run: Run, objection: Rule | None) -> None:
         """Apply what is known against a run before it is read."""
@@ -63,7 +56,7 @@ class CallPlan:
             run.refuse(Rule.EARLIER_CALL)
         if objection:
             run.refuse(objection)
-        if self.runs and not self._holds_prose:
+        if self.runs and not self.holds_prose:
             run.holding = False
 
     def add(self, run: Run, sequel: Sequel, *, is_draft: bool) -> None:

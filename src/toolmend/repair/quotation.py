@@ -20,6 +20,8 @@ _FENCE = re.compile(r" {0,3}(`{3,}(?=[^`]*$)|~{3,})")
 _HEADING = re.compile(r" {0,3}#{1,6}(?: |$)")
 _RULE = re.compile(r" {0,3}([-*_])(?: *\1){2,}$")
 _UNDERLINE = re.compile(r" {0,3}(?:=+|-+)$")
+_PROSE_LINES = re.compile(r"(?:(?: {0,3}(?:[^\W\d_]|<)[^`\n]*+)?\n)++")
+_CODE_LINES = re.compile(r"(?:[^`~\n]*+\n)++")
 _INLINE = re.compile(r"`+|\\+|[^`\\]+")
 
 
@@ -51,17 +53,12 @@ class Quotation:
         self._escaped = False
 
     def feed(self, text: str) -> None:
-        *lines, rest = text.split("\n")
-        for line in lines:
-            self._extend(line)
-            if self._head is not None:
-                self._begin_line(self._head.rstrip(" \t\r"))
-            self._end_ticks()
-            self._on_plain_text("\n")
-            self._head, self._escaped, self._after_word = "", False, False
-            if self._in_span is _Span.TEXT:
-                self._in_span = _Span.STRAY
-        self._extend(rest)
+        position = 0
+        while (end := text.find("\n", position := self._pass_plain_lines(text, position))) >= 0:
+            self._extend(text[position:end])
+            self._end_line()
+            position = end + 1
+        self._extend(text[position:])
 
     def is_quoted(self) -> bool:
         """Whether visible text that came next would be quoted."""
@@ -79,6 +76,27 @@ class Quotation:
 
     def _in_quoted_block(self) -> bool:
         return bool(self.fence or self._indented or _BLOCK_QUOTE in self._containers)
+
+    def _pass_plain_lines(self, text: str, start: int) -> int:
+        """Most lines can open or close nothing, and are passed together. Returns their end."""
+        if self._head != "" or self._containers or self._span:
+            return start
+        lines = (_CODE_LINES if self.fence else _PROSE_LINES).match(text, start)
+        if lines is None:
+            return start
+        if not self.fence:
+            self._paragraph = lines[0][-2:].strip("\n") != ""
+            self._on_plain_text(lines[0])
+        return lines.end()
+
+    def _end_line(self) -> None:
+        if self._head is not None:
+            self._begin_line(self._head.rstrip(" \t\r"))
+        self._end_ticks()
+        self._on_plain_text("\n")
+        self._head, self._escaped, self._after_word = "", False, False
+        if self._in_span is _Span.TEXT:
+            self._in_span = _Span.STRAY
 
     def _extend(self, text: str) -> None:
         if self._head is not None:

@@ -70,7 +70,7 @@ class Scanner:
     @property
     def in_run(self) -> bool:
         """Whether a run is being read, or runs are held that prose followed."""
-        return self._run is not None or self._plan.held_from < NEVER
+        return self._run is not None or bool(self._plan.runs and self._plan.holds_prose)
 
     @property
     def context_at_rest(self) -> str:
@@ -112,8 +112,7 @@ class Scanner:
             if self._run is None and not self._plan.runs:
                 self.safe = cursor.base + cursor.pos
             else:
-                self._check_size()
-                self.safe = min(self._held_from(), cursor.offset)
+                self._hold()
             if cursor.base - cursor.kept_from > _SLICE and self._run is None:
                 self._prose.catch_up()
                 cursor.forget()
@@ -148,14 +147,21 @@ class Scanner:
         self._steps = self._run = None
         self.safe = NEVER
 
-    def _held_from(self) -> int:
+    def _hold(self) -> None:
+        self._check_size()
         run = self._run
-        return min(self._plan.held_from, run.start if run and run.holding else NEVER)
+        if self._plan.runs and self._plan.holds_prose:
+            self.safe = self._plan.runs[0].start
+        else:
+            self.safe = run.start if run and run.holding else self._cursor.offset
 
     def _check_size(self) -> None:
-        start = min(self._plan.held_from, self._run.start if self._run else NEVER)
-        if max(self._cursor.offset, self._cursor.furthest) - start > self._options.max_held:
-            raise TooLarge
+        cursor, plan = self._cursor, self._plan
+        first = plan.runs[0] if plan.runs and plan.holds_prose else self._run
+        if first:
+            limit = first.start + self._options.max_held
+            if cursor.base + cursor.pos > limit or cursor.furthest > limit:
+                raise TooLarge
 
     def _scan(self) -> Reading[None]:
         cursor = self._cursor

@@ -18,12 +18,14 @@ _NAME = re.compile(r"([^<\[({>\s\"']*?)(?::\d+)?(?=[<\[({>\s\"']|\Z)")
 # Parts of markers, which say nothing about the arguments.
 _REMAINS = re.compile(
     r"""(?: <\|(?:channel|constrain)\|>\ ?(?:commentary|analysis|final|json)?(?:\ ?(?:json|code))?
-          | <[|｜][^<>]*> | </[^<>]*> | <[^<>=]*(?:call|sep|arg_)[^<>=]*>(?!\s*[^\s<{])
+          | <[|｜][^<>]*> | </[^<>]*> | <[^<>=]{0,32}(?:call|sep|arg_)[^<>=]*>(?!\s*[^\s<{])
           | \[/?[A-Z_]+\] | ```(?:json)? | [\s>"'] | \(\) | \{\} | [<\[({]\Z )*+""",
     re.VERBOSE,
 )
 # Markup that a server cut short must not be completed by the closer that is added below.
-_COMPLETE = re.compile(r"(?:\A[({].*[)}]|</[^<>]*(?:param|value|func|invoke|call)[^<>]*>)\Z", re.S)
+_COMPLETE = re.compile(
+    r"(?:\A[({].*[)}]|</[^<>]{0,32}(?:param|value|func|invoke|call)[^<>]{0,32}>)\Z", re.DOTALL
+)
 # What turns arguments in some family's markup into a call to `f`.
 _FRAMES = (
     ("<tool_call>f", "</tool_call>"),
