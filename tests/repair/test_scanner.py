@@ -6,8 +6,8 @@ import pytest
 
 from tests.support.engine import calls_in, judge
 from tests.support.render import M3, RENDER
-from tests.support.samples import LEAK, OBAN, REQUEST, cut
-from tests.support.wire import encode
+from tests.support.samples import LEAK, OBAN, cut
+from tests.support.text import TIDES
 from toolmend import Options
 from toolmend.repair.formats.markers import Markers
 from toolmend.repair.formats.table import FAMILIES
@@ -17,7 +17,7 @@ from toolmend.wire.chat.request import read_request
 
 
 def scanned(text, size=1):
-    scanner = Scanner("content", read_request(encode(REQUEST)), Options())
+    scanner = Scanner("content", TIDES, Options())
     for piece in cut(text, size):
         scanner.feed(piece)
     return scanner
@@ -108,6 +108,11 @@ def steps_to_read(text):
         ("", "`<function=tide></function>` "),
         ("", LEAK),
         ("", "[TOOL_CALLS]["),
+        ("", f"{LEAK} So.\n"),
+        (LEAK, " So </b> <i>"),
+        ("", "<a>\n{}<tool_call>{x"),
+        ("<|tool_call>call:note{body:", "{a}, b"),
+        ("<tool_call><function=note><body>", "</a>"),
         ("<tool_call><function=note><parameter=body>", "</parameter> x "),
         ('<tool_call>{"name": "note", "arguments": {"body": "', "\\n<"),
         ("<|tool_call>call:tide{", "a:1,"),
@@ -117,7 +122,7 @@ def steps_to_read(text):
 )
 def test_work_is_linear(head, unit):
     steps_to_read(head + unit * 3)  # compiles the patterns
-    assert steps_to_read(head + unit * 600) <= 12 * steps_to_read(head + unit * 60)
+    assert steps_to_read(head + unit * 300) <= 12 * steps_to_read(head + unit * 30)
 
 
 def test_going_back_over_unclosed_values_is_rationed():

@@ -1,5 +1,7 @@
 """Slips that are tolerated, and damage that has no safe reading."""
 
+import re
+
 import pytest
 
 from tests.support.engine import calls_in, judge
@@ -49,6 +51,23 @@ def minimax(body):
         "<tool_call>tide\n<arg_key>port</arg_key>\nOban</arg_value>\n</tool_call>",
         "<tool_call>tide\n<arg_key>port</arg_key>\n<arg_value>Oban\n</tool_call>",
         f"{OBJECT}\n</tool_call>",
+        f"{OBJECT};",
+        f"<tool_calls>\n{HERMES}\n</tool_calls>",
+        f"<tool_call>\n```json\n{OBJECT}\n```\n</tool_call>",
+        *(
+            text.replace(tag, tag[:-1])
+            for text in (LEAK, HERMES)
+            for tag in re.findall("<.*?>", text)
+        ),
+        *(LEAK.replace(tag, tag[1:]) for tag in re.findall("<[^/].*?>", LEAK)),
+        minimax("<port>Oban</port>"),
+        "<minimax:tool_call><tide><parameter name='port'>Oban</parameter></tide></minimax:tool_call>",
+        '<function_calls><invoke name="tide"\n<parameter name="port">Oban</parameter></invoke>',
+        '<tool_call><function name="tide"><parameter name="port">Oban</parameter></function></tool_call>',
+        "[TOOL_CALLStide[ARGS{port: 'Oban'}[/TOOL_CALLS]",
+        '<|start|> assistant to=tide<|channel|> commentary<|message|> {"input": {"port": "Oban"}}',
+        '<|tool_call>:tide(port="Oban")<tool_call|>',
+        '<|tool_call_start|>[tide(port="Oban")]<|tool_call_end|>[tide(port="Oban")]<|tool_call_end|>',
         f"[{OBJECT}]<|END_ACTION|>",
         '[tide(port="Oban")]<|tool_call_end|>',
         "<tool_call>{'name': 'tide', 'arguments': {'port': 'Oban',},}</tool_call>",
@@ -88,6 +107,8 @@ def test_tolerated(text):
         minimax('<parameter name="port">Wick\n<parameter name="days">3</parameter>'),
         '[tide(port="Wick"days="3")]',
         "call:tide{port:Wick,days:3}",
+        "<|tool_call>call:tide{port: Wick, days: 3}<tool_call|>",
+        '<function name="tide"><param name="port">Wick<param name="days">3</param></function>',
     ],
 )
 def test_tolerated_with_two_arguments(text):
@@ -240,6 +261,23 @@ def test_an_uncertain_end_needs_the_outer_closer():
 def test_arguments_may_be_absent_or_null_in_a_wrapper():
     for rest in ("", ', "arguments": null', ', "arguments": ""'):
         assert calls_in(judge(f'<tool_call>{{"name": "shelves"{rest}}}')) == [("shelves", {})]
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        '<function name="shelves"/>',
+        "<tool_call><function=shelves/></tool_call>",
+        '<minimax:tool_call><invoke name="shelves" /></minimax:tool_call>',
+    ],
+)
+def test_a_call_without_arguments_may_close_itself(text):
+    assert calls_in(judge(text)) == [("shelves", {})]
+
+
+def test_an_array_in_hermes_tags_is_granites_only_without_the_closer():
+    assert judge(f"<tool_call>[{OBJECT}]</tool_call>").family == "hermes"
+    assert judge(f"<tool_call>[{OBJECT}]").family == "granite-3"
 
 
 def test_some_names_are_never_invented():
