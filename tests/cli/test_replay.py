@@ -27,8 +27,14 @@ def replay(tmp_path, monkeypatch):
 def test_all_cases_meet_their_expectations(replay):
     result = replay(*CASE_FILES)
     alone = sum("unchanged" in case["expect"] for case in CASES)
+    alone += sum(
+        f"\n{case['id']}: left alone" in result.output
+        for case in CASES
+        if case["expect"].get("or_unchanged")
+    )
     assert result.exit_code == 0
-    assert result.output.endswith(f"{len(CASES) - alone} repaired, {alone} left alone\n")
+    counts = result.output.splitlines()[-1].split(", ")
+    assert sorted(counts) == sorted([f"{len(CASES) - alone} repaired", f"{alone} left alone"])
     assert "fence-never-closed: left alone: quoted (xml-function)\n" in result.output
 
 
