@@ -3,7 +3,7 @@
 import re
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from tests.support.engine import calls_in, judge, through_stream, through_whole
@@ -17,6 +17,8 @@ from toolmend.repair.verdict import Ending
 CALLS = [OBAN, ("tide", {"port": "Wick", "days": 3})]
 every_family = pytest.mark.parametrize("family", RENDER)
 marked_families = pytest.mark.parametrize("family", [f for f in RENDER if f not in UNMARKED])
+# Families share five grammars, so each of those still gets the full number several times over.
+fewer_examples = settings(max_examples=settings().max_examples // 3)
 
 AWKWARD = [
     "\n",
@@ -71,6 +73,7 @@ def test_every_row_has_a_renderer():
 
 
 @every_family
+@fewer_examples
 @given(arguments=st.dictionaries(keys, values, max_size=3))
 def test_any_arguments_come_back_equal(family, arguments):
     tools = [tool("act") | {"function": {"name": "act", "parameters": schema_of(arguments)}}]
@@ -79,6 +82,7 @@ def test_any_arguments_come_back_equal(family, arguments):
 
 
 @every_family
+@fewer_examples
 @given(data=st.data())
 def test_cutting_changes_nothing_and_unrepaired_replies_are_identical(family, data):
     text, wire = data.draw(replies(family)), data.draw(st.sampled_from(WIRES))

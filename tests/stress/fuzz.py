@@ -2,18 +2,22 @@
 
     python -m tests.stress.fuzz TARGET [libFuzzer options]
 
-Targets are the SSE reader, each grammar and each wire API. The corpus grows under .fuzz/.
+Targets are the SSE reader, each grammar, each wire API and each property of
+tests/support/properties.py. The corpus grows under .fuzz/.
 """
 
 import json
 import sys
 from functools import partial
 from pathlib import Path
+from random import Random
 
 import atheris
 
 with atheris.instrument_imports(include=["toolmend"]):
     from tests.support.engine import judge, through_stream, through_whole
+    from tests.support.properties import PROPERTIES
+    from tests.support.text import read
     from toolmend import Options
     from toolmend.repair.formats.table import FAMILIES
     from toolmend.reply.recorded import repair_recorded
@@ -27,7 +31,24 @@ from tests.support.wire import WIRES, Chat, encode
 DECLARED = {tool["function"]["name"] for tool in TOOLS}
 CALLS = [OBAN, ("note", {"body": 'a "b"\n', "more": {"list": [1, 2.5, None, "x"]}})]
 LEADS = ["", "So.\n", "<think>a</think>\n", "- `a`\n\n```\nb\n```\n"]
-FIX = Options(fix_arguments=True)
+FIX, ANYWHERE = Options(fix_arguments=True), Options(repair_anywhere=True)
+
+
+class Choices(Random):
+    """Draws from the fuzzer's bytes, so that a mutation changes one choice. Then from a seed."""
+
+    def __init__(self, data):
+        super().__init__(data)
+        self._draws = iter(zip(data[::2], data[1::2], strict=False))
+
+    def random(self):
+        draw = next(self._draws, None)
+        return int.from_bytes(draw) / 2**16 if draw else super().random()
+
+
+def fuzz_property(check, data):
+    choices = Choices(data)
+    check(choices, choices.choice(list(RENDER)))
 
 
 def check_calls(verdict):
@@ -50,6 +71,7 @@ def fuzz_text(data):
     if text := data.decode(errors="replace"):
         verdict = judge(text)  # also checks that cutting changes nothing
         check_calls(verdict)
+        check_calls(read(text, options=ANYWHERE)[0])
         events = Chat.stream(cut(text, 0))
         got = through_stream(events)
         assert (
@@ -112,6 +134,10 @@ GRAMMARS = {
 TARGETS = {
     "sse": (fuzz_sse, [b"event: a\r\ndata: b\r\n\r\n: c\r\rdata: d\n\n"]),
     **{name: (fuzz_text, grammar_seeds(title)) for name, title in GRAMMARS.items()},
+    **{
+        name: (partial(fuzz_property, check), [bytes(range(256))])
+        for name, check in PROPERTIES.items()
+    },
     **{wire.name: (partial(fuzz_wire, wire), wire_seeds(wire)) for wire in WIRES},
 }
 
