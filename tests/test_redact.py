@@ -22,6 +22,7 @@ KEY = 'k3y/with"odd\\chars-é'
         "X-Api-Key: @\nHost: h",
         "Cookie: @\nHost: h",
         "<parameter=password>\n@\n</parameter>",
+        "<parameter=password\n@\n</parameter>",
         "<parameter=password>\\n@\\n</parameter>",
         '<parameter name="token">@</parameter>',
         '<parameter name="token">@<',

@@ -23,6 +23,8 @@ NO_CALLS = [
     (f"<!--\n{LEAK}\n-->", "quoted"),
     (f"{LEAK}\nI`ll go on.\n{LEAK}", "quoted"),
     (f"{BROKEN}\nThen:\n{LEAK}\nDone.", "malformed"),
+    (f"So <tool_call>{{oops}}</tool_call> and\n{LEAK}\nDone.", "malformed"),
+    (f"{LEAK}\nThen <tool_call>{{oops", "malformed"),
     (f"{LEAK}\nThen:\n{BROKEN}\nDone.", "malformed"),
     (f"{LEAK}\nThen:\n{BROKEN}", "malformed"),
     (f"{LEAK}\nThen:\n{LEAK.replace('tide', 'brew')}\nDone.", "undeclared"),

@@ -13,7 +13,6 @@ from toolmend.repair.formats.markers import Markers
 from toolmend.repair.formats.table import FAMILIES
 from toolmend.repair.scanner import Scanner
 from toolmend.repair.verdict import Ending
-from toolmend.wire.chat.request import read_request
 
 
 def scanned(text, size=1):
@@ -109,7 +108,7 @@ def steps_to_read(text):
         ("", LEAK),
         ("", "[TOOL_CALLS]["),
         ("", f"{LEAK} So.\n"),
-        (LEAK, " So </b> <i>"),
+        (LEAK, " So </b> <i></i>"),
         ("", "<a>\n{}<tool_call>{x"),
         ("<|tool_call>call:note{body:", "{a}, b"),
         ("<tool_call><function=note><body>", "</a>"),

@@ -65,6 +65,7 @@ def typed(value, schema):
         ("True", {"type": "bool"}, "true"),
         ("{a: 1}", {"type": "dict"}, '{"a":1}'),
         ("{a: 1}", {"type": ["object", "string"]}, '"{a: 1}"'),
+        ("(1, 2)", {"type": ["array", "string"]}, '"(1, 2)"'),
         ("inf", {}, '"inf"'),
         ("(1, 2)", {}, '"(1, 2)"'),
         ('{"a": "1"}', {"type": "object", "additionalProperties": INT}, '{"a":1}'),

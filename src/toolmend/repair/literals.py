@@ -66,12 +66,13 @@ def dump_json(value: object) -> str:
     return value.text if isinstance(value, ExactFloat) else json.dumps(value)
 
 
-def is_json_object(text: str) -> bool:
-    """Whether a client can read the text as it is."""
+def is_json(text: str) -> bool:
+    """Whether it is JSON with no slip."""
     try:
-        return isinstance(json.loads(text), dict)
+        json.loads(text)
     except (ValueError, RecursionError):
         return False
+    return True
 
 
 def parse_literal(text: str, max_depth: int, syntax: Syntax = Syntax.JSON) -> Any:

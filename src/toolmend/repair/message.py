@@ -9,10 +9,8 @@ from toolmend.repair.verdict import CONTENT, Ending, Rule, Verdict
 class Message:
     """Takes text by field. Every field but `content` is a kind of reasoning."""
 
-    def __init__(self, request: Request, options: Options, *, record: bool = False) -> None:
+    def __init__(self, request: Request, options: Options) -> None:
         self.scanners: dict[str, Scanner] = {}
-        self.texts: dict[str, list[str]] | None = {} if record else None
-        self.ending: Ending | None = None
         self._request = request
         self._options = options
         self._answered = False
@@ -24,8 +22,6 @@ class Message:
         if not self._answered and field == CONTENT and text.strip():
             self._answered = True
             self.abandon_reasoning(Rule.ANSWERED)
-        if self.texts is not None and scanner.length <= self._options.max_held:
-            self.texts.setdefault(field, []).append(text)
         return scanner
 
     def abandon(self, rule: Rule) -> None:
@@ -41,7 +37,6 @@ class Message:
 
     def settle(self, ending: Ending) -> Verdict:
         """Judge the message, mark where repaired text is cut, and let the rest go."""
-        self.ending = ending
         # Some servers send the same reasoning under two names, so several may be cut.
         verdicts = [scanner.finish(ending) for scanner in self.scanners.values()]
         self._closed_by = self._closed_by or Rule.NOT_AT_END

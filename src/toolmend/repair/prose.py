@@ -22,6 +22,7 @@ _CALL_CLOSER = re.compile(r"</[^<>]*(?:call|function|invoke|param|arg_)[^<>]*>",
 _ENDS_ANY_MESSAGE = "<|end_message|>"
 _TAIL, _END = 16 * 1024, 256  # how much is kept of the prose, and how much counts as its end
 _RUN = "\0"  # stands for a run in what is kept
+_THINKING_END = "\1 ."
 # Tokens and punctuation that may stand between two calls.
 _JOINT = re.compile(r"(?:<[|｜][^<>]*>|assistant|[\s\],;]|\[<|<\]minimax\[>\[)*\Z")
 # A piece of a marker after a run or a tag, or the header of a message to a tool.
@@ -70,12 +71,21 @@ class Prose:
         """Quotation that opened in thinking ends with it."""
         self.catch_up()
         doubtful = keep_doubt and self._quotation.doubtful
-        self._tail += " ."
+        self._tail += _THINKING_END
         self._elements = Elements()
         self._quotation = Quotation(self._elements.feed)
         self._quotation.doubtful = doubtful
         if not keep_doubt:
             self._around_runs, self._hid_block = set(), False
+
+    def has_stray_closer(self) -> bool:
+        """Whether the lead holds the end of a block whose start was too broken to be seen."""
+        self.catch_up()
+        lead = "" if self._hid_block else self._tail.rpartition(_THINKING_END)[2]
+        return any(
+            _closes_call(closer[0]) and not lead.endswith("`", 0, closer.start())
+            for closer in ANY_CLOSER.exact.finditer(lead)
+        )
 
     def objection(self) -> Rule | None:
         """Why a run that starts at the position would be only a part of the calls."""

@@ -1,6 +1,5 @@
 """What the engine needs to know about a request, whichever API it came through."""
 
-import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,9 +8,6 @@ from toolmend.repair.options import Options
 from toolmend.repair.schema import Schema
 
 NAMESPACE = "functions."
-# What is left of a marker after a name, as in `get_time<|channel|>commentary`.
-_MARKER_REMAINS = re.compile(r"[<\[({>\s\"'].*|:\d+\Z", re.DOTALL)
-_LEADING_REMAINS = re.compile(r"(?:\s|<[^<>=]*>|\[[A-Z_]+\]|<?function=|to=|[\"'])*")
 
 
 def _folded(name: str) -> str:
@@ -68,12 +64,6 @@ class Toolset:
 
     def is_ambiguous(self, written: str) -> bool:
         return len(self._prefixed(written.removeprefix(NAMESPACE))) > 1
-
-    def resolve_soiled(self, written: str) -> str | None:
-        """`resolve`, for a name that a server's parser left parts of a marker on."""
-        return self.resolve(written) or self.resolve(
-            _MARKER_REMAINS.sub("", _LEADING_REMAINS.sub("", written, count=1))
-        )
 
     def _alike(self, name: str) -> set[str]:
         return self._by_folded_name.get(_folded(name), set())

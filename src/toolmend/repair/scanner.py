@@ -7,7 +7,6 @@ inside another call's value cannot run, and time stays linear.
 
 import re
 from bisect import bisect_right
-from enum import Enum, auto
 
 from toolmend.repair.between import Sequel, Start, marker_here, match_start, read_gap
 from toolmend.repair.cursor import LOOKBEHIND, Cursor, Reading
@@ -26,6 +25,7 @@ from toolmend.repair.plan import NEVER, CallPlan
 from toolmend.repair.prose import ANY_CLOSER, Prose
 from toolmend.repair.request import Request
 from toolmend.repair.run import Evidence, Run
+from toolmend.repair.thinking import ThinkTags
 from toolmend.repair.verdict import CONTENT, Ending, Rule, Verdict
 
 __all__ = ["NEVER", "Scanner"]
@@ -33,20 +33,6 @@ __all__ = ["NEVER", "Scanner"]
 _SLICE = 16 * 1024  # the most text that one step reads, or that ordinary prose keeps in memory
 _WORD = re.compile(r"[\w.:/-]*")
 _UNMARKED_INITIALS = "{[`~>"
-_BACKTICK, _LINE_END = pattern("`"), pattern("{blanks}\n")
-
-
-class _Thinking(Enum):
-    """What the think tags so far say about the position."""
-
-    UNTAGGED = auto()  # none has come, but the prompt may have opened a block
-    MENTIONED = auto()  # an opener came in quotation or in mid-line
-    LEADING = auto()  # in a block, and nothing was said before it
-    LATER = auto()  # in a block, after some of the answer
-    OVER = auto()
-
-
-_IN_BLOCK = (_Thinking.LEADING, _Thinking.LATER)
 
 
 class Scanner:
@@ -63,7 +49,7 @@ class Scanner:
         self._prose = Prose(self._cursor, request.tools)
         self._plan = CallPlan(field, request, options)
         self._run: Run | None = None
-        self._thinking = _Thinking.UNTAGGED
+        self._think_tags = ThinkTags(self._cursor, self._prose, is_reasoning=field != CONTENT)
         self._awaits_marker = False
         self._steps: Reading[None] | None = self._scan()
 
@@ -205,24 +191,23 @@ class Scanner:
     def _on_marker(self) -> Reading[None]:
         cursor = self._cursor
         marker = yield from marker_here(cursor)
+        entries = markers().entries.get(marker, [])
         if marker in THINK_CLOSERS:
             yield from self._end_thinking(marker)
         elif marker in THINK_OPENERS:
-            self._begin_thinking()
+            self._think_tags.meet_opener()
             cursor.pos += len(marker)
-        elif entries := markers().entries.get(marker):
-            if start := (yield from match_start(cursor, entries, chained=False)):
-                yield from self._read_unless_quoted(start)
-            elif not (cursor.starts_line() and (yield from self._read_headless(entries))):
-                yield from self._pass_marker()
-        else:
+        elif start := (yield from match_start(cursor, entries, chained=False)):
+            yield from self._read_unless_quoted(start)
+        elif not (entries and cursor.starts_line() and (yield from self._read_headless(entries))):
             yield from self._pass_marker()
 
     def _pass_marker(self) -> Reading[None]:
         """No block starts here. After one, this may be the next turn or a part of a broken one."""
         if self._index is not markers():
             self._check_size()
-            if rule := (yield from self._read_stray_marker()):
+            rule = yield from self._read_stray_marker()
+            if rule and not self._think_tags.is_inside:
                 self._plan.rule_out(rule)
         self._cursor.pos += 1
 
@@ -247,7 +232,7 @@ class Scanner:
         char = yield from cursor.skip_space()
         if (marker := (yield from marker_here(cursor))) in THINK_OPENERS:
             cursor.pos += len(marker)
-            self._thinking = _Thinking.LEADING if is_first else _Thinking.LATER
+            self._think_tags.open_block(is_first=is_first)
             return
         if char and char in _UNMARKED_INITIALS and is_first:
             indent = cursor.line_so_far().expandtabs(4)
@@ -278,38 +263,17 @@ class Scanner:
                 return False
             yield
 
-    def _begin_thinking(self) -> None:
-        if self._thinking in _IN_BLOCK:
-            return
-        if self._cursor.starts_line() and not self._prose.is_quoted():
-            self._thinking = _Thinking.LATER
-        elif self._thinking is _Thinking.UNTAGGED:
-            self._thinking = _Thinking.MENTIONED
-
     def _end_thinking(self, closer: str) -> Reading[None]:
-        cursor, before = self._cursor, self._thinking
-        if not (yield from self._take_think_closer(closer)):
+        is_first = self._think_tags.covers_all
+        if not (yield from self._think_tags.take_closer(closer)):
             return
-        is_first = before in (_Thinking.UNTAGGED, _Thinking.LEADING)
         if is_first:
             self._check_size()
             self._plan.drop_drafts()
             self._index = markers()
-        self._thinking = _Thinking.OVER
         self._prose.end_thinking(keep_doubt=not is_first)
-        cursor.begin_line()
+        self._cursor.begin_line()
         yield from self._begin_answer(is_first=is_first)
-
-    def _take_think_closer(self, closer: str) -> Reading[bool]:
-        """Whether it ends the thinking, and with it any quotation that was left open there."""
-        cursor, prose = self._cursor, self._prose
-        quoted, starts_line = prose.is_quoted(), cursor.starts_line()
-        cursor.pos += len(closer)
-        if self._thinking in _IN_BLOCK or self.field != CONTENT:
-            return not (quoted and (yield from cursor.peek(_BACKTICK)))
-        if quoted and self._thinking is _Thinking.UNTAGGED and not prose.is_in_quoted_block():
-            return starts_line or bool((yield from cursor.peek(_LINE_END)))
-        return not quoted and self._thinking is not _Thinking.OVER
 
     def _read_unless_quoted(self, start: Start) -> Reading[None]:
         (family, shape), match = start
@@ -343,6 +307,9 @@ class Scanner:
 
     def _open_run(self, entry: Entry) -> Run:
         self._check_size()
+        is_first = self._index is markers() and not self._think_tags.is_inside
+        if is_first and self._prose.has_stray_closer():
+            self._plan.rule_out(Rule.MALFORMED)
         self._run = run = Run(entry, self._cursor, self._request, self._options)
         self._plan.admit(run, self._prose.objection())
         return run
@@ -366,8 +333,7 @@ class Scanner:
         if following is Sequel.NOTHING:
             return
         self._run = None
-        is_draft = self._thinking in _IN_BLOCK or self.field != CONTENT
-        self._plan.add(run, following, is_draft=is_draft)
+        self._plan.add(run, following, is_draft=self._think_tags.is_inside)
         self._prose.pass_run(run)
         self._watch_after_block()
 

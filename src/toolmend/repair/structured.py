@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import Any
 
 from toolmend.repair.errors import LimitReached, Malformed
-from toolmend.repair.literals import dump_json, is_json_object, put_once
+from toolmend.repair.literals import dump_json, is_json, put_once
 from toolmend.repair.message import Message
 from toolmend.repair.options import Options
 from toolmend.repair.request import Request, Toolset
@@ -65,12 +65,14 @@ def lacks_prefix(written: str, tools: Toolset) -> bool:
 
 def fixed_arguments(text: str, schema: Schema, max_depth: int) -> str | None:
     """The arguments with their slips put right, or None if they have none or no safe reading."""
+    is_object = text.lstrip().startswith("{")
     try:
-        written = _read_any(text.strip(), schema, max_depth, json_only=text.lstrip()[:1] == "{")
+        written = _read_any(text.strip(), schema, max_depth, json_only=is_object)
         fixed = dump_json(typed_arguments(_unquote_keys(written, schema), schema, max_depth))
     except (Malformed, LimitReached):
         return None
-    return None if fixed == dump_json(written) and is_json_object(text) else fixed
+    is_healthy = is_object and fixed == dump_json(written) and is_json(text)
+    return None if is_healthy else fixed
 
 
 def _split_name(written: str) -> tuple[str, str]:

@@ -5,7 +5,7 @@ from enum import Enum, auto
 from typing import Any
 
 from toolmend.repair.errors import Malformed, NonFinite, TooDeep, UnsafeLiteral
-from toolmend.repair.literals import Syntax, dump_json, parse_literal, put_once
+from toolmend.repair.literals import Syntax, dump_json, is_json, parse_literal, put_once
 from toolmend.repair.schema import TYPES, Schema, type_of
 
 _WRAPPER_KEYS = ("arguments", "input")
@@ -134,8 +134,9 @@ def _from_text(raw: Raw, schema: Schema, room: int) -> Any:
     is_container = isinstance(value, dict | list)
     if not types:
         wins = raw.flag is Flag.LITERAL or (is_container and trimmed[0] != "(")
-    elif "string" in types and raw.flag is Flag.NONE and not is_container:
-        wins = _has_type(value, types) and text in (dump_json(value), repr(value))
+    elif "string" in types and raw.flag is Flag.NONE:
+        is_exact = text in (dump_json(value), repr(value)) or (is_container and is_json(text))
+        wins = _has_type(value, types) and is_exact
     else:
         wins = _has_type(value, types)
     return conform(value, schema, room) if wins else as_string

@@ -37,7 +37,7 @@ class Rule(StrEnum):
     INCOMPLETE = "incomplete"
     MALFORMED = "malformed"
     ANSWERED = "answered"
-    SIGNED = "signed"
+    SIGNED = "signed"  # no longer given; the name stays for logs and captures that hold it
     STRUCTURED = "structured"
     DISABLED = "disabled"
     LIMIT = "limit"
