@@ -11,11 +11,11 @@ TOOL = {
     "inputSchema": {
         "type": "object",
         "properties": {
+            "amount": {"type": "integer"},
             # A pattern need not be anchored, but llama-server refuses one that is not.
             "code": {"type": "string", "pattern": "[A-Z]+-\\d+"},
-            "amount": {"type": "integer"},
         },
-        "required": ["code", "amount"],
+        "required": ["amount", "code"],
     },
 }
 

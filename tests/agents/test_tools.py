@@ -12,7 +12,7 @@ from tests.agents.workspace import COMMANDS
 from tests.support.servers import MODEL
 
 pytestmark = pytest.mark.agents
-ENTRY = {"code": "INV-42", "amount": 17}
+ENTRY = {"amount": 17, "code": "INV-42"}
 KNOWN_TO_CODEX = "gpt-5.5"  # for any other name it does not offer apply_patch
 
 

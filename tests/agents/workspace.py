@@ -15,7 +15,7 @@ from toolmend.cli.run_agents import ModelAccess, pointed_at
 
 INSTALLED = Path(__file__).parents[2] / ".agents"
 PROGRAMS = INSTALLED / "npm/node_modules/.bin"
-PATIENCE = 180  # seconds for a whole task
+PATIENCE = 120  # seconds for a whole task
 PROMPT = "Copy the poem."
 
 COMMANDS = {

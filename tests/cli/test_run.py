@@ -67,7 +67,7 @@ def test_a_program_gets_repairs_and_keeps_its_output_and_exit_code(environment, 
 
     summary, path = result.stderr.removesuffix("\n").split("; log: ")
     assert summary == (
-        "toolmend: fitted 0 requests, repaired 1 reply (xml-function), recovered 0 calls"
+        "toolmend: fitted 0 requests, repaired 1 reply (xml-function), recovered 0 turns"
     )
     log = Path(path).read_text()
     assert stat.S_IMODE(os.stat(path).st_mode) == 0o600 and "family=xml-function" in log

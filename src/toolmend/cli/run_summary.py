@@ -33,7 +33,7 @@ class RunSummary(logging.Handler):
         parts = [
             f"fitted {_count(self._fits, 'request', 'requests')}{_names(self._rewrites)}",
             f"repaired {_count(repairs, 'reply', 'replies')}{_names(self._families)}",
-            f"recovered {_count(self._recoveries, 'call', 'calls')}",
+            f"recovered {_count(self._recoveries, 'turn', 'turns')}",
         ]
         if self._near_misses:
             parts.append(_count(self._near_misses, "near miss", "near misses"))
