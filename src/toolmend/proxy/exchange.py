@@ -86,29 +86,20 @@ class Exchange:
         fitting = server.fitting(self._original, self._request.model, approach.amendments)
         model = approach.amendments.model or self._request.model
         refused: list[Attempt] = []
-        form = await self._next_form(fitting, None) or self._original
+        form = await fitting.first()
         while True:
             attempt = Attempt(form, is_live, self._is_in_place(form))
             await self._send(attempt, server, model, fitting)
             if attempt.refusal is None and not (attempt.lost and refused and not attempt.stream):
                 return attempt
+            refused.append(attempt)
+            following = await fitting.after_refusal(attempt.refusal) if attempt.refusal else None
             if attempt.refusal and attempt.refusal.cause in _AFTER_ACCEPTANCE:
                 return attempt
-            refused.append(attempt)
-            following = await self._next_form(fitting, attempt) if attempt.refusal else None
             if following is None:
                 # The client gets what it would have got without the proxy.
                 return next((a for a in refused if a.refusal and not a.form.rewrites), refused[0])
             form = following
-
-    async def _next_form(self, fitting: Fitting, refused: Attempt | None) -> Fitted | None:
-        try:
-            if refused is None or refused.refusal is None:
-                return await fitting.first()
-            return await fitting.after_refusal(refused.refusal)
-        except Exception as error:
-            self._reporter.fault(self._api.name, error)
-            return None
 
     def _is_in_place(self, form: Fitted) -> bool:
         is_same_kind = form.api == self._api.name and form.streamed == self._request.streamed

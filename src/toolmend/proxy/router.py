@@ -11,7 +11,7 @@ from toolmend.proxy.relay import LONGEST_ERROR
 from toolmend.proxy.services import Services
 from toolmend.proxy.token_count import COUNT_PATH, serve_token_count
 from toolmend.proxy.transport.client import Client, Head
-from toolmend.proxy.transport.failures import Rejection, UpstreamFailed
+from toolmend.proxy.transport.failures import NotForwarded, UpstreamFailed
 from toolmend.proxy.transport.websocket import open_socket
 from toolmend.wire.causes import read_error
 from toolmend.wire.chat import CHAT
@@ -34,7 +34,7 @@ class Router:
         api = api_for(client.path) if client.method == "POST" else None
         try:
             await self._route(client, api)
-        except Rejection as rejection:
+        except NotForwarded as rejection:
             _reject(client, api, rejection)
         except UpstreamFailed as failure:
             self._reporter.upstream_error(failure.kind, failure.cause)
@@ -43,7 +43,7 @@ class Router:
                 return
             code = 504 if failure.kind == "timeout" else 502
             text = f"no reply from the upstream at {self._settings.upstream}: {failure.cause}"
-            _reject(client, api, Rejection(code, f"upstream_{failure.kind}", text))
+            _reject(client, api, NotForwarded(code, f"upstream_{failure.kind}", text))
 
     async def _route(self, client: Client, api: Api | None) -> None:
         settings, path = self._settings, client.path
@@ -54,11 +54,13 @@ class Router:
         if path in status.PATHS:
             return await status.serve(self._services, client, trusted=trusted)
         if not trusted and (path.startswith(OWN_PREFIX) or not _is_preflight(client)):
-            raise Rejection(401, "invalid_api_key", "send the proxy's key as Bearer or x-api-key")
+            raise NotForwarded(
+                401, "invalid_api_key", "send the proxy's key as Bearer or x-api-key"
+            )
         if path.startswith(OWN_PREFIX):
             return await self._serve_own(client)
         if not client.target.startswith("/"):
-            raise Rejection(400, "bad_target", "the request's target must be a path")
+            raise NotForwarded(400, "bad_target", "the request's target must be a path")
         self._reporter.metrics.requests[api.name if api else metrics.OTHER].inc()
         headers = for_upstream(client.headers, settings, trusted=trusted)
         if api is None:
@@ -73,7 +75,7 @@ class Router:
 
     async def _serve_own(self, client: Client) -> None:
         if client.path != _METRICS:
-            raise Rejection(
+            raise NotForwarded(
                 404, "not_found", f"the proxy serves {OWN_PREFIX}, {_HEALTH} and {_METRICS}"
             )
         client.reply(Head.of(200, metrics.CONTENT_TYPE), self._reporter.metrics.render())
@@ -118,7 +120,7 @@ class Router:
                 source.release()
 
 
-def _reject(client: Client, api: Api | None, rejection: Rejection) -> None:
+def _reject(client: Client, api: Api | None, rejection: NotForwarded) -> None:
     body = (api or CHAT).error(rejection.status, rejection.code, f"toolmend: {rejection.message}")
     head = Head.of(rejection.status, JSON)
     if rejection.status == 401:

@@ -129,10 +129,7 @@ class Choice:
                 if (name == CONTENT) == (self.verdict.field == CONTENT):
                     self.message.cut_from(name, self.verdict.start)
             self._cut_texts()
-        sent = self.kept_text(CONTENT).strip()
-        answer = "" if turn.calls else turn.text.lstrip()
-        if answer and sent:
-            answer = answer[len(sent) :] if answer.startswith(sent) else f"\n\n{answer}"
+        answer = "" if turn.calls else _continuation(self.kept_text(CONTENT), turn.text)
         self._add(Turn(text=answer, calls=turn.calls, stop=turn.stop))
         self._is_replaced = True
 
@@ -192,10 +189,13 @@ class Choice:
 
     def _drop_lead_in(self) -> None:
         """A well-formed message that only calls has no text. In a stream it has gone out."""
-        if self._is_whole and CONTENT in self.fields:
-            lead = self.kept_text(CONTENT)
-            if not lead.strip() or (is_lead_in(lead) and not self._handling.options.keep_lead):
-                self.fields[CONTENT].drop()
+        if not (self._is_whole and CONTENT in self.fields):
+            return
+        text = self.kept_text(CONTENT)
+        is_lead = len(text) <= self.fields[CONTENT].cut  # and not prose after a call
+        may_drop = is_lead and is_lead_in(text) and not self._handling.options.keep_lead
+        if may_drop or not text.strip():
+            self.fields[CONTENT].drop()
 
     def _settle_calls(self, structured: StructuredCalls, ending: Ending) -> list[Observation]:
         structured.finish(cut_off=ending is Ending.CUT, announced=self.end is not None)
@@ -205,3 +205,12 @@ class Choice:
         elif "arguments" in structured.mends:
             self.cut = 0
         return [self.mended(structured.mends)] if structured.mends else []
+
+
+def _continuation(sent: str, answer: str) -> str:
+    """What to add to the text that was sent, so that it ends in the answer and repeats nothing."""
+    start, answer = sent.strip(), answer.lstrip()
+    if not answer.startswith(start):
+        return f"\n\n{answer}"
+    rest = answer[len(start) :]
+    return rest.lstrip() if sent[-1:].isspace() else rest

@@ -27,6 +27,7 @@ class EditedStream(LiveStream):
         self.hold = HoldBuffer()
         self._editor = self._decoder.editor()
         self._queued = 0  # frames in the hold buffer
+        self._dropped = 0  # frames of a failure that another attempt has made up for
         self._last_sent = api.framing.terminator
 
     @property
@@ -84,7 +85,7 @@ class EditedStream(LiveStream):
     @property
     def _number(self) -> int:
         """Of the next frame to go out."""
-        return self._arrived - self._queued + self.repairer.is_closed
+        return self._arrived - self._dropped - self._queued + self.repairer.is_closed
 
     def _keep(self, raw: bytes, marks: list[Mark]) -> None:
         self.hold.push(raw, marks)
@@ -117,6 +118,7 @@ class EditedStream(LiveStream):
 
     def _changed(self, raw: bytes, edits: list[Edit]) -> bytes:
         if any(isinstance(edit, DropFrame) for edit in edits):
+            self._dropped += 1
             return b""
         frame = self._decoded(raw) if edits or self._editor.edits_all else None
         if frame is None:

@@ -1,7 +1,7 @@
 """The repairer: events in, and marks and edits out, for whole and streamed replies alike."""
 
 from enum import Enum, auto
-from functools import partial
+from functools import cached_property, partial
 
 from toolmend.repair.errors import LimitReached
 from toolmend.repair.verdict import Ending, Rule
@@ -33,7 +33,7 @@ from toolmend.wire.requests import ClientRequest
 _MOST_CHOICES = 1024
 
 
-class Progress(Enum):
+class EndStage(Enum):
     """How far the server has got with ending its reply."""
 
     WRITING = auto()
@@ -48,7 +48,7 @@ class Repairer:
     def __init__(self, request: ClientRequest, handling: Handling, *, is_whole: bool) -> None:
         self.choices: dict[int, Choice] = {}
         self.observations: list[Observation] = []  # the caller empties it
-        self.progress = Progress.WRITING
+        self.stage = EndStage.WRITING
         self.flow = Flow.WHOLE if is_whole else Flow.STREAMED
         self.is_closed = False
         self.error: ServerError | None = None
@@ -62,7 +62,7 @@ class Repairer:
 
     @property
     def has_ended(self) -> bool:
-        return self.error is not None or self.progress in (Progress.STOPPED, Progress.OVER)
+        return self.error is not None or self.stage in (EndStage.STOPPED, EndStage.OVER)
 
     def choice(self, index: int = 0) -> Choice:
         if index not in self.choices:
@@ -92,9 +92,12 @@ class Repairer:
         """A frame that cannot be read may have carried anything, so the reply has failed."""
         for choice in self.choices.values():
             choice.message.abandon(Rule.UNREADABLE)
-        if self.error is None:
-            self.flow = Flow.GARBLED
+        self.flow = Flow.GARBLED
         return self._fail(data)
+
+    def skip(self) -> list[Mark]:
+        """The marks for an error, and for any frame after it, which is not worth reading."""
+        return [self._dropped_if_replaced]
 
     def close(self, ending: Ending, *, must_end: bool = False) -> list[Mark]:
         """The body is over. The marks are for whatever has to be added after it."""
@@ -102,7 +105,7 @@ class Repairer:
         self.first_choice()  # a reply that said nothing is judged too
         if ending is Ending.CUT:
             self.flow = Flow.BROKEN
-        elif must_end and self.progress is Progress.WRITING and self.error is None:
+        elif must_end and self.stage is EndStage.WRITING and self.error is None:
             self.flow, ending = Flow.UNENDED, Ending.CUT
         self._settle_all(ending)
         if self._owes_closing_frame():
@@ -135,7 +138,7 @@ class Repairer:
             case Failure():
                 return self._fail(event.data)
             case Over():
-                self.progress = Progress.OVER
+                self.stage = EndStage.OVER
                 self._settle_all(Ending.CLEAN)
                 return [when_sent(self._last_edits)]
             case ForeignCall():
@@ -148,21 +151,19 @@ class Repairer:
 
     def _read_end(self, end: End) -> list[Mark]:
         choice = self.choice(end.choice)
-        if self.progress is not Progress.OVER:
-            self.progress = Progress.STOPPED
+        if self.stage is not EndStage.OVER:
+            self.stage = EndStage.STOPPED
         if choice.ending is None:
             ending = Ending.CLEAN if end.is_certain else Ending.UNCERTAIN
             is_cut = end.stop in (Stop.LENGTH, Stop.OTHER)
             self.observations += choice.settle(Ending.CUT if is_cut else ending, end)
-        elif choice.end is None:  # after an error, which may yet be made up for
-            return [when_sent(self._drop_if_replaced)]
         return [choice.end_mark(end)]
 
     def _read_usage(self, counted: Counted) -> list[Mark]:
         self.usage = counted.usage
-        if counted.stands_alone and self.choices and self.progress is Progress.WRITING:
-            self.progress = Progress.COUNTED
-        if self.progress is Progress.WRITING and not self._handling.hides_usage:
+        if counted.stands_alone and self.choices and self.stage is EndStage.WRITING:
+            self.stage = EndStage.COUNTED
+        if self.stage is EndStage.WRITING and not self._handling.hides_usage:
             return []
         return [when_sent(partial(self._usage_edits, counted))]
 
@@ -175,9 +176,9 @@ class Repairer:
         return [when_sent(lambda: [TidyRole()])]
 
     def _fail(self, data: bytes) -> list[Mark]:
-        self.error = self.error or read_error(200, data)
+        self.error = read_error(200, data)
         self._settle_all(Ending.CUT)
-        return [when_sent(self._drop_if_replaced)]
+        return self.skip()
 
     def _settle_all(self, ending: Ending) -> None:
         for choice in self.choices.values():
@@ -186,7 +187,7 @@ class Repairer:
 
     def _owes_closing_frame(self) -> bool:
         """It would make a choice that was cut off look finished, so only good calls get one."""
-        if self.progress is Progress.OVER or self._is_whole:
+        if self.stage is EndStage.OVER or self._is_whole:
             return False
         choices = self.choices.values()
         has_failed = self.error is not None or self.flow is not Flow.STREAMED
@@ -198,8 +199,9 @@ class Repairer:
 
     # These are asked as frames go out.
 
-    def _drop_if_replaced(self) -> list[Edit]:
-        return [DropFrame()] if self._is_replaced else []
+    @cached_property
+    def _dropped_if_replaced(self) -> Mark:
+        return when_sent(lambda: [DropFrame()] if self._is_replaced else [])
 
     def _usage_edits(self, counted: Counted) -> list[Edit]:
         edits = self._missing_finales() if counted.stands_alone else []

@@ -7,7 +7,7 @@ from toolmend.repair.verdict import Ending
 from toolmend.reply.handling import TOO_LARGE, Handling, Observation
 from toolmend.reply.hold import Mark
 from toolmend.reply.outcome import Outcome
-from toolmend.reply.repairer import Progress, Repairer
+from toolmend.reply.repairer import EndStage, Repairer
 from toolmend.reply.shortcut import Shortcut
 from toolmend.reply.texts import FieldText
 from toolmend.wire.codec import Api
@@ -44,11 +44,11 @@ class ReplyStream:
 
     @property
     def is_over(self) -> bool:
-        return self.repairer.progress is Progress.OVER
+        return self.repairer.stage is EndStage.OVER
 
     @property
     def has_ending(self) -> bool:
-        return self.repairer.progress in (Progress.STOPPED, Progress.OVER)
+        return self.repairer.stage in (EndStage.STOPPED, EndStage.OVER)
 
     @property
     def weight(self) -> int:
@@ -118,6 +118,8 @@ class ReplyStream:
         self._arrived += 1
 
     def _marks(self, raw: bytes, name: bytes, data: bytes) -> list[Mark]:
+        if self.repairer.error:
+            return self.repairer.skip()
         events: list[Event] = [Failure(data)]
         try:
             if name != ERROR:

@@ -11,7 +11,7 @@ import aiohttp
 from aiohttp import HttpVersion11, web
 from multidict import CIMultiDict
 
-from toolmend.proxy.transport.failures import Rejection
+from toolmend.proxy.transport.failures import NotForwarded
 from toolmend.proxy.transport.watchdog import Watchdog
 
 
@@ -78,7 +78,7 @@ class Client:
             self.request.writer.output_size = 0
 
     async def read_body(self, most: int, timeout: float) -> bytes:
-        """Raises Rejection."""
+        """Raises NotForwarded."""
         too_large = (self.request.content_length or 0) > most
         if not too_large:
             await self.invite_body()
@@ -86,7 +86,7 @@ class Client:
             if len(body) <= most:
                 return body
         text = f"the request is over {most} bytes (see --max-request)"
-        raise Rejection(413, "request_too_large", text)
+        raise NotForwarded(413, "request_too_large", text)
 
     def streamed_body(self, timeout: float, watchdog: Watchdog) -> AsyncIterator[bytes] | None:
         return self._stream_body(timeout, watchdog) if self.request.body_exists else None
@@ -150,9 +150,11 @@ class Client:
                         size += len(chunk)
             except TimeoutError:
                 text = f"the request did not arrive within {timeout:g} s (see --request-timeout)"
-                raise Rejection(408, "request_timeout", text) from None
+                raise NotForwarded(408, "request_timeout", text) from None
             except (web.RequestPayloadError, aiohttp.http.HttpProcessingError):
-                raise Rejection(400, "bad_body", "the request's body is not valid HTTP") from None
+                raise NotForwarded(
+                    400, "bad_body", "the request's body is not valid HTTP"
+                ) from None
         return b"".join(chunks)
 
     async def _stream_body(self, timeout: float, watchdog: Watchdog) -> AsyncIterator[bytes]:

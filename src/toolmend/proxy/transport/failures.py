@@ -16,7 +16,7 @@ class UpstreamFailed(Exception):
         self.kind, self.cause = kind, cause
 
 
-class Rejection(Exception):
+class NotForwarded(Exception):
     """A request that does not go upstream."""
 
     def __init__(self, status: int, code: str, message: str) -> None:

@@ -10,7 +10,7 @@ from yarl import URL
 
 from toolmend.proxy.headers import for_client
 from toolmend.proxy.transport.client import Client
-from toolmend.proxy.transport.failures import UPSTREAM_ERRORS, Rejection, failure_from
+from toolmend.proxy.transport.failures import UPSTREAM_ERRORS, NotForwarded, failure_from
 from toolmend.proxy.transport.source import Source
 from toolmend.proxy.transport.upstream import Upstream
 from toolmend.proxy.transport.watchdog import Watchdog
@@ -27,7 +27,7 @@ async def open_socket(
 ) -> Source | None:
     """Bridge the client to the upstream's socket until either closes, or give the refusal."""
     if not web.WebSocketResponse().can_prepare(client.request):
-        raise Rejection(400, "bad_handshake", "the WebSocket handshake is not valid")
+        raise NotForwarded(400, "bad_handshake", "the WebSocket handshake is not valid")
     try:
         with watchdog.waiting():
             answer = await _connect(upstream, url, headers)

@@ -10,12 +10,13 @@ from toolmend.wire.events import Stop
 from toolmend.wire.framing import NAMED_EVENTS
 from toolmend.wire.jsonio import Object, as_object, as_text, loads, objects_in
 from toolmend.wire.requests import DeclaredTools
-from toolmend.wire.responses.encode import finished, response_frame
+from toolmend.wire.responses.encode import finished, progress_frame, response_frame
 from toolmend.wire.responses.items import (
     FUNCTION_CALL,
     ITEM_ADDED,
     ITEM_DONE,
     call_item,
+    is_client_call,
     item_frames,
     name_fields,
     text_end,
@@ -80,10 +81,8 @@ class ResponsesEditor(Editor):
             self._add(body, finale)
 
     def keep_alive(self, waiting: Object, number: int) -> Object:
-        # Repeating the last number leaves the server's own frames as they are.
         following = self._next_number if self.edits_all else _number_of(waiting, number)
-        frame = {"type": "response.in_progress", "response": self._response}
-        return frame | {"sequence_number": max(following - 1, 0)}
+        return progress_frame(self._response, following)
 
     @cached_property
     def _response(self) -> Object:
@@ -144,7 +143,9 @@ class ResponsesEditor(Editor):
         for edit in of_type(edits, SetCall):
             item = self._rewritten.get(edit.index) or call_item(edit.call(), self._tools)
             if item["type"] == FUNCTION_CALL:
-                self._set_call(value_at(root, edit.place), edit)
+                given = value_at(root, edit.place)
+                self._set_call(given, edit)
+                given |= self._streamed_id(edit.index)
             else:
                 response["output"][edit.place[-1]] = item
         for dropped in reversed(list(of_type(edits, DropCall))):
@@ -157,10 +158,17 @@ class ResponsesEditor(Editor):
             output = response["output"] = objects_in(response.get("output"))
             frames += self._unstreamed(output)
             # vLLM parses the text anew for this frame, and may not find the calls that it streamed.
-            listed = sum(item.get("type") == FUNCTION_CALL for item in output)
-            output += [call_item(call, self._tools) for call in finale.earlier_calls[listed:]]
+            listed = sum(map(is_client_call, output))
+            for index, call in enumerate(finale.earlier_calls[listed:], listed):
+                output.append(call_item(call, self._tools) | self._streamed_id(index))
             frames += self._add(response, finale)
         return frames
+
+    def _streamed_id(self, index: int) -> Object:
+        """The SDK raises if a call that it knows has another item id in the last frame."""
+        sent = (item for n, item in enumerate(self._seen.items) if n not in self._dropped)
+        ids = [item.id for item in sent if item.kind == FUNCTION_CALL]
+        return {"id": ids[index]} if index < len(ids) and ids[index] else {}
 
     def _unstreamed(self, output: list[Object]) -> list[Object]:
         """Frames for a message that only the last frame has. If it is empty now, it goes."""

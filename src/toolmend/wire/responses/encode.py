@@ -46,6 +46,12 @@ def response_frame(response: Object) -> Object:
     return {"type": f"response.{response['status']}", "response": response}
 
 
+def progress_frame(response: Object, next_number: int) -> Object:
+    """It repeats the last number, so that the other frames need no new ones."""
+    number = max(next_number - 1, 0)
+    return {"type": "response.in_progress", "response": response, "sequence_number": number}
+
+
 class ResponsesWriter(Writer):
     def __init__(self, request: ClientRequest) -> None:
         super().__init__(request)
@@ -66,8 +72,7 @@ class ResponsesWriter(Writer):
         self._open_text: list[str] = []
 
     def _opening(self) -> bytes:
-        progress = response_frame(self._response)
-        return self._numbered([progress | {"type": "response.created"}, progress])
+        return self._numbered([{"type": "response.created", "response": self._response}])
 
     def text(self, field: str, text: str) -> bytes:
         frames = []
@@ -88,7 +93,7 @@ class ResponsesWriter(Writer):
         return self._numbered([*frames, last])
 
     def keep_alive(self) -> bytes:
-        return self._numbered([response_frame(self._response)])
+        return NAMED_EVENTS.format(progress_frame(self._response, self._number))
 
     def error(self, body: Object) -> bytes:
         """Codex ignores most `error` events, but not this."""
