@@ -83,6 +83,6 @@ def test_message_or_deltas_case(case):
         sent = Chat.message(upstream["message"], upstream["finish_reason"])
         check(case, Chat, sent, through_whole(sent, **settings), streamed=False)
         return
-    events = Chat.deltas(upstream["deltas"], upstream["finish_reason"], upstream["done"])
+    events = Chat.deltas(upstream["deltas"], upstream["finish_reason"], upstream.get("done", True))
     for reads in cuttings(events):
         check(case, Chat, b"".join(reads), through_stream(reads, **settings), streamed=True)

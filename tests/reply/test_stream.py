@@ -186,6 +186,16 @@ def test_keep_lead(wire):
     assert wire.read_whole(through_whole(wire.whole("x" * 201 + LEAK), wire)).text == "x" * 201
 
 
+@pytest.mark.parametrize("lead", ["", "So: "])
+def test_prose_after_a_call_stays(wire, lead):
+    text, options = f"{lead}{LEAK}Asking now.", Options(repair_anywhere=True)
+    for seen in (
+        wire.read_whole(through_whole(wire.whole(text), wire, options=options)),
+        wire.read_stream(through_stream(wire.stream(cut(text, 7)), wire, options=options)),
+    ):
+        assert (seen.text.split(), seen.calls) == (f"{lead}Asking now.".split(), [OBAN])
+
+
 @pytest.mark.parametrize(
     "fields",
     [{"parallel_tool_calls": False}, {"tool_choice": {"function": {"name": "note"}}}],

@@ -9,7 +9,7 @@ import threading
 import time
 from dataclasses import dataclass
 
-from tests.support.samples import REQUEST
+from tests.support.samples import REQUEST, cut
 from tests.support.wire import Chat, Ollama, encode
 
 HOST = "127.0.0.1"
@@ -124,6 +124,22 @@ def says(text, wire=Chat, **more):
             exchange.whole(wire.whole(text, **more))
 
     return script
+
+
+def play_capture(upstream, path):
+    """Answer with a recorded reply from now on. Returns its status and body."""
+    head, _, body = path.read_bytes().replace(b"\r\n", b"\n").partition(b"\n\n")
+    status, *headers = head.decode().split("\n")
+
+    def script(exchange):
+        exchange.head(*headers, status=status.partition(" ")[2])
+        if "transfer-encoding: chunked" in map(str.lower, headers):
+            exchange.events(*cut(body, 211), b"")
+        else:
+            exchange.send(body)
+
+    upstream.scripts = [script]
+    return int(status.split()[1]), body
 
 
 def ask(port, request=REQUEST, wire=Chat, *, stream=False, headers=None):
