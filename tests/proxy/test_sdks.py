@@ -7,8 +7,8 @@ import anthropic
 import openai
 import pytest
 
-from tests.support.samples import LEAK, OBAN, REQUEST, cut
-from tests.support.upstream import HOST, says, send
+from tests.support.samples import LEAK, OBAN, REQUEST
+from tests.support.upstream import HOST, play_capture, says, send
 from tests.support.wire import Responses, encode, typed_events
 
 CAPTURES = Path(__file__).parents[1] / "llama" / "captures"
@@ -18,19 +18,7 @@ WEATHER = [("get_weather", {"city": "Paris", "days": 3})]
 
 def play(upstream, name):
     """Serve a capture. Returns its body, and the request without its `stream` flag."""
-    head, _, body = (
-        (CAPTURES / f"{name}.http").read_bytes().replace(b"\r\n", b"\n").partition(b"\n\n")
-    )
-    status, *headers = head.decode().split("\n")
-
-    def script(exchange):
-        exchange.head(*headers, status=status.partition(" ")[2])
-        if "Transfer-Encoding: chunked" in headers:
-            exchange.events(*cut(body, 211), b"")
-        else:
-            exchange.send(body)
-
-    upstream.scripts = [script]
+    _, body = play_capture(upstream, CAPTURES / f"{name}.http")
     request = REQUESTS[name]["body"]
     return body, {k: v for k, v in request.items() if k != "stream"} if "leak" in name else request
 
@@ -46,7 +34,7 @@ def function_calls(output):
 @pytest.mark.parametrize("name", [name for name in REQUESTS if "leak" not in name])
 def test_healthy_and_cut_off_replies_pass_byte_for_byte(upstream, proxy, name):
     body, request = play(upstream, name)
-    assert send(proxy(), "POST", REQUESTS[name]["path"], encode(request)).read() == body
+    assert send(proxy(fit="off"), "POST", REQUESTS[name]["path"], encode(request)).read() == body
 
 
 @pytest.mark.parametrize("mode", ["", "-stream"])
