@@ -8,6 +8,9 @@ import subprocess
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from unittest import mock
+
+from click.testing import CliRunner
 
 from toolmend.check import probes, worker
 from toolmend.check.apis import DIALECTS
@@ -15,6 +18,7 @@ from toolmend.check.client import Chunk, Connection, Response, WorkerClient
 from toolmend.check.probes.clients import CLIENTS
 from toolmend.check.run import CheckRun, Plan, Progress
 from toolmend.check.trial import Target
+from toolmend.cli.main import main
 from toolmend.fixture.apis import ROUTES
 from toolmend.fixture.model import Rejection, count_tokens, respond
 from toolmend.redact import Redactor
@@ -147,6 +151,12 @@ def toolmend(*args, cwd, **env):
     return subprocess.run(
         command_line(*args), cwd=cwd, env=env, capture_output=True, text=True, timeout=60
     )
+
+
+def invoke(*args, client=InProcessClient, **env):
+    """Runs a command in this process, and its requests too unless `client` is the real one."""
+    with mock.patch("toolmend.cli.check_session.WorkerClient", client):
+        return CliRunner().invoke(main, list(map(str, args)), env=env, catch_exceptions=False)
 
 
 def saved(directory, name="results.json"):

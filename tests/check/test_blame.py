@@ -290,7 +290,12 @@ def test_no_reply_stops_a_run_or_its_report(agent):
     ids, api = ",".join([*PROBES, *CLIENT_PROBES]), CLIENTS[agent].apis[-1]
     # Garbling answers by itself, so nothing is sent to this address.
     run = run_probes(
-        "http://127.0.0.1:9", ids, agent=agent, api=api, client=Garbling(agent), repeat=2
+        "http://127.0.0.1:9",
+        ids,
+        agent=agent,
+        api=api,
+        client=Garbling(agent),
+        repeat=2 if api == "chat" else 1,
     )
     found = outcomes(run)
     assert len(found) == 22

@@ -1,13 +1,10 @@
 """The verdict claims no more than was shown, without and with a live proxy."""
 
 import json
-from unittest import mock
 
 import pytest
-from click.testing import CliRunner
 
-from tests.check.helpers import InProcessClient, saved, serving, spoiled
-from toolmend.cli.main import main
+from tests.check.helpers import invoke, saved, serving, spoiled
 from toolmend.fixture.faults import FAULTS
 from toolmend.fixture.server import running_fixture
 
@@ -17,9 +14,7 @@ CLIENT_PROBES = "--probes=agent-requests,prompt-intact"
 @pytest.fixture
 def check(tmp_path):
     def run(url, *args):
-        with mock.patch("toolmend.cli.check_session.WorkerClient", InProcessClient):
-            words = ["check", "--base-url", url, "--model=m", f"--output={tmp_path / 'o'}", *args]
-            done = CliRunner().invoke(main, words, catch_exceptions=False)
+        done = invoke("check", "--base-url", url, "--model=m", "--output", tmp_path / "o", *args)
         results = saved(tmp_path / "o")
         assert done.exit_code == (not results["ok"])
         command = results["proxy_command"]

@@ -10,15 +10,13 @@ import socket
 import stat
 import subprocess
 import threading
-from unittest import mock
 
 import pytest
-from click.testing import CliRunner
 
 from tests.check.helpers import (
     KEY,
-    InProcessClient,
     command_line,
+    invoke,
     saved,
     saying,
     serving,
@@ -30,7 +28,6 @@ from toolmend.check.client import WorkerClient
 from toolmend.check.probes import PROBES
 from toolmend.check.probes.clients import CLIENTS
 from toolmend.cli.check import command
-from toolmend.cli.main import main
 from toolmend.fixture.faults import FAULTS
 
 FILES = ["report.html", "results.json", "trace.json"]
@@ -44,10 +41,8 @@ def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.delenv("TOOLCALL_CHECK_API_KEY", raising=False)
 
 
-def check(*args, client=InProcessClient, **env):
-    """Without a process for each request, unless `client` says so. `toolmend()` always has them."""
-    with mock.patch("toolmend.cli.check_session.WorkerClient", client):
-        return CliRunner().invoke(main, ["check", *args], env=env, catch_exceptions=False)
+def check(*args, **options):
+    return invoke("check", *args, **options)
 
 
 def test_demo_writes_three_private_files_marked_synthetic(tmp_path):

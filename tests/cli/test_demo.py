@@ -1,9 +1,10 @@
-from tests.check.helpers import saved, toolmend
+from tests.check.helpers import invoke, saved
 
 
-def test_three_faults_show_directly_and_none_through_the_proxy(tmp_path):
-    done = toolmend("demo", cwd=tmp_path)
-    assert done.returncode == 0, done.stdout + done.stderr
+def test_three_faults_show_directly_and_none_through_the_proxy(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    done = invoke("demo")
+    assert done.exit_code == 0, done.output
     assert done.stdout.startswith("Works through the proxy for Claude Code.")
     both, proxied = sorted(tmp_path.glob("toolmend-demo-*"))
     probes = saved(both)["probes"]

@@ -1,7 +1,7 @@
 import re
 import subprocess
 
-from tests.check.helpers import command_line, outcomes, run_probes, serving, toolmend
+from tests.check.helpers import command_line, invoke, outcomes, run_probes, serving, toolmend
 
 
 def test_it_serves_the_fault_until_it_is_stopped():
@@ -16,9 +16,9 @@ def test_it_serves_the_fault_until_it_is_stopped():
     assert process.returncode == 0
 
 
-def test_an_unknown_fault_lists_the_known_ones(tmp_path):
-    done = toolmend("fixture", "--fault", "nope", cwd=tmp_path)
-    assert done.returncode == 2
+def test_an_unknown_fault_lists_the_known_ones():
+    done = invoke("fixture", "--fault", "nope")
+    assert done.exit_code == 2
     assert "leak-many-tools" in done.stderr
 
 

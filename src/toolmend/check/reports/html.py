@@ -4,9 +4,10 @@ import json
 import re
 from collections.abc import Sequence
 from difflib import SequenceMatcher
+from functools import cache
 from typing import Any, NamedTuple
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup
 
 from toolmend.check.finding import PASS
@@ -28,6 +29,12 @@ class Piece(NamedTuple):
 
 
 def render_html(results: Json, trace: Json) -> str:
+    requests = {probe["id"]: probe["requests"] for probe in trace["probes"]}
+    return _template().render(results=results, requests=requests)
+
+
+@cache
+def _template() -> Template:
     environment = Environment(
         loader=PackageLoader("toolmend.check.reports"),
         autoescape=True,
@@ -40,8 +47,7 @@ def render_html(results: Json, trace: Json) -> str:
         wording=wording, differences=differences, runs_shown=runs_shown, event_rows=event_rows
     )
     environment.filters.update(pretty=_pretty, flags_whole=_flags_whole)
-    requests = {probe["id"]: probe["requests"] for probe in trace["probes"]}
-    return environment.get_template("report.html").render(results=results, requests=requests)
+    return environment.get_template("report.html")
 
 
 def _visible(value: Any) -> Any:
