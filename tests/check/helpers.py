@@ -16,11 +16,11 @@ from toolmend.check import probes, worker
 from toolmend.check.apis import DIALECTS
 from toolmend.check.client import Chunk, Connection, Response, WorkerClient
 from toolmend.check.probes.clients import CLIENTS
-from toolmend.check.run import CheckRun, Plan, Progress
+from toolmend.check.run import CheckPlan, CheckProgress, CheckRun
 from toolmend.check.trial import Target
 from toolmend.cli.main import main
 from toolmend.fixture.apis import ROUTES
-from toolmend.fixture.model import Rejection, count_tokens, respond
+from toolmend.fixture.model import FixtureRejection, count_tokens, respond
 from toolmend.redact import Redactor
 
 KEY = "Zq81-not-a-known-pattern-Xw27"
@@ -85,7 +85,7 @@ def spoiled(spoil=lambda request, answer: None):
         answer = respond(request)
         try:
             spoil(request, answer)
-        except Rejection as rejection:
+        except FixtureRejection as rejection:
             return http.send(route.error(rejection), rejection.status)
         if request.streamed:
             body = b"".join(route.stream(request, answer))
@@ -124,11 +124,11 @@ def run_probes(
     """`ids` names a suite or probes. `agent` is as --client, and `more` adds probes."""
     more = [*more, *(probes.client_probes(CLIENTS[agent]) if agent else [])]
     chosen = probes.select(probes.SUITES.get(ids, ids.split(",")), more)
-    plan = Plan(chosen, repeat=repeat, min_pass_rate=min_pass_rate, client=agent)
+    plan = CheckPlan(chosen, repeat=repeat, min_pass_rate=min_pass_rate, client=agent)
     api = api or (CLIENTS[agent].apis[0] if agent else "chat")
     target = Target(root if api == "ollama" else f"{root}/v1", "m", dialect=DIALECTS[api], **target)
     run = CheckRun(client or InProcessClient(Connection()), target, plan, Redactor([KEY]))
-    run.probe_directly(Progress(lambda probe, status: None, lambda step: None))
+    run.probe_directly(CheckProgress(lambda probe, status: None, lambda step: None))
     return run
 
 

@@ -24,7 +24,7 @@ from toolmend.check.reply import Reply
 from toolmend.check.reports.html import render_html
 from toolmend.fixture.apis import ROUTES
 from toolmend.fixture.faults import FAULTS
-from toolmend.fixture.model import AnswerCall, Rejection, respond
+from toolmend.fixture.model import AnswerCall, FixtureRejection, respond
 
 
 def editing(old, new):
@@ -46,7 +46,7 @@ def only_streamed(spoil):
 def rejecting(status, message, when=lambda request: True):
     def spoil(request, answer):
         if when(request):
-            raise Rejection(status, message)
+            raise FixtureRejection(status, message)
 
     return spoil
 

@@ -18,7 +18,7 @@ from toolmend.check.probes.own_request import MOST_REQUESTS
 from toolmend.check.requestfile import read_request
 from toolmend.check.shrinking import Shrinker
 from toolmend.fixture.faults import FAULTS
-from toolmend.fixture.model import Rejection
+from toolmend.fixture.model import FixtureRejection
 
 PRIVATE = "Zuleika"
 CHAT = {"model": "mine", "messages": [kit.user("Grüße")], "tools": [kit.ECHO]}
@@ -191,7 +191,7 @@ def test_a_refused_tool_choice_is_a_failure_and_repeats_shrink_once():
 def test_another_error_does_not_lead_the_search_astray():
     def spoil(request, answer):
         if "user" not in request.roles:
-            raise Rejection(400, "No user query found in messages.")
+            raise FixtureRejection(400, "No user query found in messages.")
         FAULTS["strict-system"].spoil(request, answer)
 
     body = conversation()

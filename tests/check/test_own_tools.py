@@ -8,7 +8,7 @@ from tests.check.helpers import InProcessClient, outcome, run_probes, serving, s
 from toolmend.check.client import Connection, Problem, Response
 from toolmend.check.probes import kit
 from toolmend.check.toolfile import read_tools
-from toolmend.fixture.model import Rejection
+from toolmend.fixture.model import FixtureRejection
 
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}}
 NAMED = {"name": "météo", "description": "Weather."}
@@ -74,7 +74,7 @@ def test_the_crowd_holds_every_own_tool_under_a_name_of_its_own(count, declared)
 def choking_on(text):
     def spoil(request, answer):
         if text in json.dumps(request.tools):
-            raise Rejection(500, "grammar error")
+            raise FixtureRejection(500, "grammar error")
 
     return spoiled(spoil)
 
@@ -125,7 +125,7 @@ def test_built_in_schemas_are_bisected_too(text, keyword):
 def test_too_many_properties():
     def spoil(request, answer):
         if any(len(schema.get("properties", ())) > 30 for schema in request.tools.values()):
-            raise Rejection(500, "too many rules")
+            raise FixtureRejection(500, "too many rules")
 
     found = outcome(spoiled(spoil), "awkward-schemas")
     assert found["culprits"] == [{"tool": "fill_form", "keyword": "properties", "path": "$"}]

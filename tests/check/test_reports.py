@@ -11,7 +11,7 @@ from toolmend.check.reports.html import differences, render_html
 from toolmend.check.reports.junit import render_junit
 from toolmend.check.reports.markdown import escape, render_markdown
 from toolmend.fixture.faults import FAULTS
-from toolmend.fixture.model import Rejection
+from toolmend.fixture.model import FixtureRejection
 
 HOSTILE = '</pre><script>x</script><img src=x> ![a](http://127.0.0.1/) `|\\| *b* _c_ ]]> &lt; "'
 CONTROLS = "\x1b[2J\x00\x9b\u202e\ud800\uffff"
@@ -37,7 +37,7 @@ class Page(HTMLParser):
 def run():
     def spoil(request, answer):
         if "save_order" in request.tools:
-            raise Rejection(500, HOSTILE + CONTROLS + "\n# heading")
+            raise FixtureRejection(500, HOSTILE + CONTROLS + "\n# heading")
         if request.choice == "auto" or request.streamed:
             answer.content, answer.calls, answer.finish = HOSTILE + CONTROLS, [], "stop"
 

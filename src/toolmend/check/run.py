@@ -27,14 +27,14 @@ from toolmend.redact import Redactor
 DIRECT, PROXY = "direct", "proxy"
 
 
-class Progress(NamedTuple):
+class CheckProgress(NamedTuple):
     # Told of each attempt: with None as it starts, and with its status as it ends.
     attempt: Callable[[Probe, str | None], None]
     step: Callable[[str], None]  # told how a long probe is getting on
 
 
 @dataclass(frozen=True)
-class Plan:
+class CheckPlan:
     probes: Sequence[Probe]
     repeat: int = 1
     concurrency: int = 1
@@ -47,7 +47,7 @@ class CheckRun:
     """Collects attempts as they end, so that an interrupted run can still be reported."""
 
     def __init__(
-        self, client: WorkerClient, target: Target, plan: Plan, redactor: Redactor
+        self, client: WorkerClient, target: Target, plan: CheckPlan, redactor: Redactor
     ) -> None:
         self.target = target
         self.plan = plan
@@ -66,18 +66,18 @@ class CheckRun:
         """The root URL that a proxy needs."""
         return self.target.base_url.removesuffix("/v1")
 
-    def probe_directly(self, progress: Progress) -> None:
+    def probe_directly(self, progress: CheckProgress) -> None:
         self._probe(DIRECT, self.target, progress)
         if any(depends_on_server(run.code) for run in self._all(DIRECT)):
             self._survey.identify()
 
-    def probe_through(self, proxy_root: str, flags: list[str], progress: Progress) -> None:
+    def probe_through(self, proxy_root: str, flags: list[str], progress: CheckProgress) -> None:
         """Sends the same requests again, through a proxy whose upstream is `self.upstream`."""
         base_url = proxy_root + self.target.base_url.removeprefix(self.upstream)
         self._proxy_flags = flags
         self._probe(PROXY, replace(self.target, base_url=base_url, is_proxy=True), progress)
 
-    def _probe(self, route: str, target: Target, progress: Progress) -> None:
+    def _probe(self, route: str, target: Target, progress: CheckProgress) -> None:
         finished: dict[tuple[Probe, int], ProbeAttempt] = {}
         jobs = [(probe, n) for probe in self.plan.probes for n in range(self.plan.repeat)]
 

@@ -12,7 +12,7 @@ from toolmend.check.events import TimedEvent
 from toolmend.check.finding import PASS
 from toolmend.check.reply import Reply
 from toolmend.check.strict_json import Json
-from toolmend.check.trial import Evidence
+from toolmend.check.trial import RequestEvidence
 from toolmend.redact import MASK, Redactor, is_credential
 
 TRACE_BYTES = 256 * 1024
@@ -46,7 +46,7 @@ def safe_url(url: str, redactor: Redactor) -> str:
     return url.removesuffix(path) + safe_line(path, redactor)
 
 
-def trace_of(evidence: Evidence, redactor: Redactor, secret_headers: Sequence[str]) -> Json:
+def trace_of(evidence: RequestEvidence, redactor: Redactor, secret_headers: Sequence[str]) -> Json:
     return _Tracer(redactor, secret_headers).trace(evidence)
 
 
@@ -60,7 +60,7 @@ class _Tracer:
         self._secret_headers = secret_headers
         self._truncated = False
 
-    def trace(self, evidence: Evidence) -> Json:
+    def trace(self, evidence: RequestEvidence) -> Json:
         redactor, reply, finding = self._redactor, evidence.reply, evidence.finding
         body = redactor.data(evidence.request)
         if _size(body) > _REQUEST_BYTES:
@@ -105,7 +105,7 @@ class _Tracer:
         )
         return self._fit(text, _VALUE_BYTES)
 
-    def _headers(self, evidence: Evidence) -> list[list[str]]:
+    def _headers(self, evidence: RequestEvidence) -> list[list[str]]:
         headers = evidence.response.headers
         self._truncated |= len(headers) > _MOST_HEADERS
         given = {name.lower() for name in self._secret_headers}

@@ -54,7 +54,7 @@ class TrialSetup:
 
 
 @dataclass
-class Evidence:
+class RequestEvidence:
     label: str
     url: str
     request: Json
@@ -72,7 +72,7 @@ class Trial:
         self.target = setup.target
         self.streamed = False
         self.random = random.Random(seed)
-        self.evidence: list[Evidence] = []
+        self.evidence: list[RequestEvidence] = []
         self.findings: list[Finding] = []
         self.warnings: list[str] = []
         self.smallest_request: Json | None = None
@@ -122,7 +122,7 @@ class Trial:
         expected: Any = None,
         *,
         request: Json | None = None,
-    ) -> Evidence:
+    ) -> RequestEvidence:
         """Like `ask`, but a finding is only recorded: for controls.
 
         `body` is written as for Chat Completions, and tells the judge what was asked for. It is
@@ -132,7 +132,7 @@ class Trial:
             body = {key: value for key, value in body.items() if key != "tool_choice"}
         request = self._written(body) if request is None else request
         response, reply = self.send(request)
-        evidence = Evidence(label, self.target.url, request, response, reply, expected)
+        evidence = RequestEvidence(label, self.target.url, request, response, reply, expected)
         self.evidence.append(evidence)
         self.warnings += reply.warnings
         if finding := self._apply(criterion, body, reply):
@@ -171,7 +171,7 @@ class Trial:
         return None
 
     def _diagnosed(
-        self, finding: Finding, evidence: Evidence, body: Json, criterion: Criterion
+        self, finding: Finding, evidence: RequestEvidence, body: Json, criterion: Criterion
     ) -> Finding:
         dialect, reply = self.target.dialect, evidence.reply
         if reply.problem:

@@ -18,7 +18,7 @@ from toolmend.check.defaults import DEFAULT_KEY_VARIABLE
 from toolmend.check.endpoint import candidate_bases, pasted_api
 from toolmend.check.probes.clients import CLIENTS, ClientProfile
 from toolmend.check.requestfile import SavedRequest, read_request
-from toolmend.check.run import Plan
+from toolmend.check.run import CheckPlan
 from toolmend.check.toolfile import ToolFile, read_tools
 from toolmend.check.trial import PROBE_FIELDS
 from toolmend.cli.errors import BadUsage
@@ -101,7 +101,7 @@ class CheckOptions:
         except ValueError as error:
             raise bad_usage(f"--base-url: {error}") from error
 
-    def plan(self, default_suite: str = "standard") -> Plan:
+    def plan(self, default_suite: str = "standard") -> CheckPlan:
         if math.isnan(self.min_pass_rate):
             raise bad_usage("--min-pass-rate must be a number from 0 to 1")
         added = probes.client_probes(self.profile) if self.profile else []
@@ -118,7 +118,7 @@ class CheckOptions:
             chosen = probes.select(ids, added)
         except ValueError as error:
             raise bad_usage(f"--probes: {error}") from error
-        return Plan(
+        return CheckPlan(
             chosen, self.repeat, self.concurrency, self.min_pass_rate, self.synthetic, self.client
         )
 

@@ -11,7 +11,7 @@ from typing import TextIO
 from toolmend.check.probes import NEEDED_OPTIONS, SUITES
 from toolmend.check.probes.kit import Probe
 from toolmend.check.reports import wording
-from toolmend.check.run import Plan, Progress
+from toolmend.check.run import CheckPlan, CheckProgress
 from toolmend.check.strict_json import Json
 from toolmend.printable import printable
 
@@ -43,7 +43,7 @@ def _encodable(text: str, stream: TextIO) -> str:
 
 
 @contextlib.contextmanager
-def progress(route: str, plan: Plan) -> Iterator[Progress]:
+def progress(route: str, plan: CheckPlan) -> Iterator[CheckProgress]:
     total = len(plan.probes) * plan.repeat
     if not sys.stderr.isatty():
         numbers = itertools.count(1)
@@ -52,7 +52,7 @@ def progress(route: str, plan: Plan) -> Iterator[Progress]:
             if status:
                 note(f"[{next(numbers)}/{total} {route}] {probe.id}: {status}")
 
-        yield Progress(log, note)
+        yield CheckProgress(log, note)
         return
 
     from rich import progress as rich
@@ -74,7 +74,7 @@ def progress(route: str, plan: Plan) -> Iterator[Progress]:
             else:
                 bar.update(task, description=f"{route}: {probe.id:<15}")
 
-        yield Progress(advance, lambda step: bar.update(task, description=step))
+        yield CheckProgress(advance, lambda step: bar.update(task, description=step))
 
 
 def show_table(header: Sequence[str], rows: Iterable[Iterable[str]]) -> None:

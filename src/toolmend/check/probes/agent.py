@@ -13,7 +13,7 @@ from toolmend.check.probes.counting import (
 from toolmend.check.server_settings import CONTEXT, spell_setting
 from toolmend.check.strict_json import Json
 from toolmend.check.survey import ServerKind
-from toolmend.check.trial import Evidence, Trial
+from toolmend.check.trial import RequestEvidence, Trial
 
 # These refuse a request whose output limit does not fit the context beside its prompt.
 _RESERVE_THE_OUTPUT = (ServerKind.VLLM, ServerKind.SGLANG)
@@ -51,7 +51,7 @@ def _refused(finding: Finding, what: str) -> Finding:
 
 
 def prompt_intact(client: ClientProfile, trial: Trial) -> None:
-    losses: dict[str, Evidence | None] = {}
+    losses: dict[str, RequestEvidence | None] = {}
 
     def measure(label: str, request: Json) -> None:
         meter = PromptMeter(trial, label, request)
@@ -84,7 +84,7 @@ def prompt_intact(client: ClientProfile, trial: Trial) -> None:
         trial.findings.insert(0, _loss(lost))
 
 
-def _loss(lost: dict[str, Evidence]) -> Finding:
+def _loss(lost: dict[str, RequestEvidence]) -> Finding:
     if FUNCTION_TOOLS in lost:
         code = "tools-dropped"
     else:

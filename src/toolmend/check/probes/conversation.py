@@ -12,7 +12,7 @@ from toolmend.check.finding import (
 from toolmend.check.judge import Judge
 from toolmend.check.probes import kit
 from toolmend.check.strict_json import Json
-from toolmend.check.trial import Evidence, Trial
+from toolmend.check.trial import RequestEvidence, Trial
 
 LONG_CONTEXT_CHARS = 56_000
 # Twice the input is nearly twice the tokens; the template and the tool are the same in both.
@@ -106,7 +106,7 @@ def long_context(trial: Trial) -> None:
             if finding.code != "context":  # a clear refusal is an honest answer
                 raise
 
-    def observe(label: str, lines: list[str]) -> Evidence:
+    def observe(label: str, lines: list[str]) -> RequestEvidence:
         messages = [kit.user(f"Remember this. My parcel label is {wanted.arguments['text']}.")]
         # Several turns, because some servers drop whole turns and others cut within one.
         for start in range(0, len(lines), 50):

@@ -11,7 +11,7 @@ from toolmend.check.finding import REFUSALS, Finding, inconclusive
 from toolmend.check.judge import Judge
 from toolmend.check.probes import kit
 from toolmend.check.strict_json import Json
-from toolmend.check.trial import Evidence, Trial
+from toolmend.check.trial import RequestEvidence, Trial
 
 PADDING_WORDS = 16
 # A word is at least a token. Half is enough to tell growth from a template's noise.
@@ -46,7 +46,7 @@ class PromptMeter:
         self._request = request
         self._plain, _ = self._count(label, None, "A reply that counts the prompt's tokens.")
 
-    def loss(self, name: str) -> Evidence | None:
+    def loss(self, name: str) -> RequestEvidence | None:
         """The evidence that the place does not reach the model, or None if it does."""
         least = self._plain + LEAST_GROWTH
         expected = {"prompt_tokens": f"at least {least}: {self._plain} without the added words"}
@@ -57,7 +57,9 @@ class PromptMeter:
         if self.loss(CONTROL):
             raise inconclusive("no-counts", "the server's token count does not follow the prompt")
 
-    def _count(self, label: str, padded: str | None, expected: Json | str) -> tuple[int, Evidence]:
+    def _count(
+        self, label: str, padded: str | None, expected: Json | str
+    ) -> tuple[int, RequestEvidence]:
         body = one_token_request(self._request, padded) | {"stream": False}
         evidence = self._trial.observe(label, body, Judge.usable, expected)
         if (finding := evidence.finding) and finding.code == "parser-error":
