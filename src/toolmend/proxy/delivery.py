@@ -55,7 +55,7 @@ class Delivery:
         self, services: Services, client: Client, api: Api, request: ClientRequest
     ) -> None:
         self.client = client
-        self.covers_wait = False  # the client wants a stream, but the attempt under way gives none
+        self.covers_wait = False  # the client wants a stream, but gets none of this attempt's bytes
         self._services = services
         self._api = api
         self._request = request
@@ -212,7 +212,7 @@ class Delivery:
     def _is_waiting(self) -> bool:
         if self._is_stepping:
             return False
-        return self._stream.is_holding if self._stream else self.covers_wait
+        return self.covers_wait or (self._stream is not None and self._stream.is_holding)
 
     async def _write_keep_alive(self) -> None:
         if not self._is_waiting():

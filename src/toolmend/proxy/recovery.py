@@ -1,5 +1,6 @@
 """The policy for failed attempts: ask again in a way that suits the cause, then escalate."""
 
+import sys
 from dataclasses import dataclass, replace
 
 from toolmend.fit.fitted import NO_AMENDMENTS, Amendments
@@ -80,7 +81,9 @@ class Recovery:
         if attempt.outcome is None:
             return None
         options = self._settings.repair_options
-        return await compute(attempt.outcome.weight, failure_of, attempt.outcome, options)
+        # A client's schema can make even short arguments slow to check.
+        weight = sys.maxsize if attempt.outcome.choice.calls else attempt.outcome.weight
+        return await compute(weight, failure_of, attempt.outcome, options)
 
     def _is_final(self, attempt: Attempt) -> bool:
         """For a later attempt that has not failed in any way that is known."""
