@@ -86,6 +86,14 @@ def test_decoded_streams():
     assert list(collect(breaks)) == [[*chunks_of(LEAK, finish=None), "raised"]] * 2
 
 
+@pytest.mark.parametrize("wire", WIRES)
+def test_decoded_streams_of_every_api(wire):
+    lines = b"".join(wire.stream(cut(LEAK, 9))).splitlines()
+    chunks = [json.loads(line.removeprefix(b"data: ")) for line in lines if line.endswith(b"}")]
+    got = json.dumps(list(toolmend.repair_stream(wire.request(REQUEST), chunks, api=wire.name)))
+    assert '"name": "tide"' in got and "<" not in got
+
+
 def test_bad_input():
     with pytest.raises(ValueError, match="responses"):
         toolmend.repair_reply({}, {}, api="completions")
