@@ -109,3 +109,18 @@ def test_a_retry_recovers_the_call_that_vllm_swallows(upstream, proxy, name):
     seen = ask_officially(proxy(retries=1), wire_of(name), REQUESTS[name]["body"], stream=True)
     assert (seen.text, seen.calls) == ("" if "bare" in name else "Let me check.\n", OSLO)
     assert [request.json["stream"] for request in upstream.requests] == [True, False]
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        name
+        for server in ("ollama", "vllm")
+        for name in named(server, ["api", *V1], ["plain", "native", "native-two", "thinking"])
+    ],
+)
+def test_with_retries_a_healthy_turn_still_costs_one_request(upstream, proxy, name):
+    _, body = play_capture(upstream, FOLDER / f"{name}.http")
+    request = {"stream_options": {"include_usage": True}} | REQUESTS[name]["body"]
+    assert send(proxy(retries=2), "POST", REQUESTS[name]["path"], encode(request)).read() == body
+    assert len(upstream.requests) == 1

@@ -37,6 +37,13 @@ def test_healthy_and_cut_off_replies_pass_byte_for_byte(upstream, proxy, name):
     assert send(proxy(fit="off"), "POST", REQUESTS[name]["path"], encode(request)).read() == body
 
 
+@pytest.mark.parametrize("name", [name for name in REQUESTS if "error" not in name])
+def test_with_retries_each_costs_one_request(upstream, proxy, name):
+    play(upstream, name)
+    send(proxy(retries=2), "POST", REQUESTS[name]["path"], encode(REQUESTS[name]["body"])).read()
+    assert len(upstream.requests) == 1
+
+
 @pytest.mark.parametrize("mode", ["", "-stream"])
 def test_chat(upstream, proxy, mode):
     _, request = play(upstream, "chat-leak" + mode)
