@@ -44,6 +44,7 @@ class Exchange:
         )
         self._delivery = Delivery(services, client, api, request)
         self._watchdog = services.upstream.watchdog()
+        self._has_reported_fit = False
         self._expects_calls = request.is_repairable(settings.options)
         if self._expects_calls and not settings.observe:
             headers.popall("Accept-Encoding", None)
@@ -128,7 +129,8 @@ class Exchange:
     async def _note_answer(self, fitting: Fitting, attempt: Attempt) -> None:
         outcome, api = attempt.outcome, self._api.name
         try:
-            if attempt.form.rewrites:
+            if attempt.form.rewrites and not self._has_reported_fit:
+                self._has_reported_fit = True
                 self._reporter.fit(api, attempt.form.rewrites)
             usage = outcome.usage if outcome else None
             if warning := await fitting.accepted(usage.prompt if usage else None):

@@ -30,7 +30,7 @@ class Metrics:
         self.failed_attempts = counter(
             "failed_attempts", "Replies without a usable call or answer.", "api", "cause"
         )
-        self.fits = counter("fits", "Fitted requests, for each rewrite.", "api", "rewrite")
+        self.fits = counter("fits", "Rewrites made to requests.", "api", "rewrite")
         self.unread = counter("unread", "Requests and replies that passed unread.", "api", "cause")
         self.faults = counter("faults", "Errors inside the repair code.")
         self.open_streams = Gauge(

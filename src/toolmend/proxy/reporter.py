@@ -68,7 +68,8 @@ class Reporter:
 
     def failed_attempt(self, api: str, cause: Shortfall) -> None:
         self.metrics.failed_attempts.labels(api, cause).inc()
-        self._warn("failed-attempt", api=api, cause=cause, option="--retries")
+        option = None if self._settings.recovers else "--retries"
+        self._warn("failed-attempt", api=api, cause=cause, option=option)
 
     def retry(self, number: int, cause: Shortfall) -> None:
         self.metrics.retries.inc()
