@@ -3,12 +3,13 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 FUZZ_SECONDS ?= 180
-FUZZ_TARGETS ?= sse tags objects named pythonic custom chat messages responses exact damage leads
+FUZZ_TARGETS ?= sse tags objects named pythonic custom chat messages responses ollama exact damage leads
 LLAMA_SERVER ?= $(CURDIR)/.llama/server/bin/llama-server
 OLLAMA ?= $(CURDIR)/.llama/ollama/bin/ollama
 GGUF ?= $(CURDIR)/.llama/smol.gguf
 WITH_SERVERS := LLAMA_SERVER="$(LLAMA_SERVER)" OLLAMA="$(OLLAMA)"
-QUICK_AGENT_TESTS := test_run and (leak-llama-claude or leak-ollama-codex or leak-llama-opencode)
+QUICK_AGENT_TESTS := test_run and (strict-llama-codex or no-tools-ollama-claude \
+	or leak-llama-opencode or swallowed-ollama-codex)
 # Open WebUI's packages for local embeddings, speech and OCR take several GB, and go unused.
 WEBUI_UNUSED := accelerate|sentence-transformers|transformers|faster-whisper|rapidocr|opencv|einops|sentencepiece|pyarrow
 

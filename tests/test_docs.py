@@ -1,12 +1,14 @@
 """The docs against the code. `make docs` rewrites the generated tables."""
 
+import json
 import re
 from pathlib import Path
 
 import pytest
 
 from tests.support.render import RENDER
-from toolmend.cli import proxy, replay
+from toolmend.cli import proxy, replay, run
+from toolmend.cli.run_agents import AGENTS
 from toolmend.proxy.metrics import Metrics
 from toolmend.repair.formats.table import FAMILIES
 from toolmend.repair.verdict import Rule
@@ -60,6 +62,24 @@ def test_every_rule_metric_and_replay_option_is_documented():
     assert metrics and [name for name in metrics if f"`{name}`" not in read("proxy.md")] == []
     flags = [option.opts[0] for option in replay.command.params[1:]]
     assert [flag for flag in flags if flag not in read("formats.md")] == []
+
+
+def test_what_run_adds_to_the_proxy_is_documented():
+    shared = {(option.name, option.envvar) for option in proxy.command.params}
+    own = [p for p in run.command.params[:-1] if (p.name, p.envvar) not in shared]
+    page = read("agents.md")
+    assert own and [p.name for p in own if f"| `{p.opts[0]} {p.metavar}` |" not in page] == []
+    for agent in AGENTS.values():
+        assert re.search(rf"\|[^|]*{agent.title}[^|]*\| {agent.least_context:,} \|", page)
+
+
+def test_the_table_of_runs_names_the_versions_that_are_installed():
+    pinned = json.loads((ROOT / "tests/agents/package.json").read_text())["dependencies"]
+    versions = [f"{agent.title} {pinned[agent.package]}" for agent in AGENTS.values()]
+    recipes = [ROOT / "Makefile", ROOT / "tests/agents/webui-requirements.txt"]
+    text = "".join(path.read_text() for path in recipes)
+    versions += re.findall(r"(?:llama\.cpp|ollama|open-webui)==?([\d.]+)", text)
+    assert len(versions) == 6 and [v for v in versions if v not in read("agents.md")] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
