@@ -15,7 +15,7 @@ from toolmend.fit.fitted import CHAT, MESSAGES, OLLAMA, RESPONSES
 from toolmend.fit.native_probes import OWN_PROBES, Pad, chat_as_messages, chat_as_responses
 from toolmend.fit.ollama_form import chat_to_ollama
 from toolmend.fit.probes import GENERAL_CURES, PROBES, FeatureProbe, Script
-from toolmend.fit.rewrites import AS_IT_CAME, Plan, Rewrite
+from toolmend.fit.rewrites import AS_IT_CAME, FitPlan, Rewrite
 from toolmend.wire.jsonio import Object
 
 _WORD = " the"
@@ -97,20 +97,20 @@ class Calibration:
     async def _drops_result_image(self, api: str, features: Set[Feature]) -> bool:
         """An image takes more tokens than the note that could stand in its place."""
         counts = []
-        for plan in (AS_IT_CAME, Plan.of(Rewrite.IMAGES)):
+        for plan in (AS_IT_CAME, FitPlan.of(Rewrite.IMAGES)):
             write = _writing(api, features, PROBES[Feature.IMAGE_RESULT], plan)
             counts.append(await self._count(api, _padded(write, {})[0]))
         image, note = counts
         return isinstance(image, int) and isinstance(note, int) and image < note
 
-    async def cures(self, features: Set[Feature], plan: Plan) -> Plan:
+    async def cures(self, features: Set[Feature], plan: FitPlan) -> FitPlan:
         """`plan`, and what else it takes for all of these features to reach the prompt."""
         for feature, probe in PROBES.items():
             if feature in features:
                 plan = await self._cured(features, probe, plan)
         return plan
 
-    async def _cured(self, features: Set[Feature], probe: FeatureProbe, plan: Plan) -> Plan:
+    async def _cured(self, features: Set[Feature], probe: FeatureProbe, plan: FitPlan) -> FitPlan:
         own = probe.cures[0] if probe.cures else AS_IT_CAME
         accepted = None
         for cure in (AS_IT_CAME, *probe.cures, *(own | cure for cure in GENERAL_CURES)):
@@ -145,7 +145,7 @@ class Calibration:
 
 
 def _writing(
-    api: str, features: Set[Feature], probe: FeatureProbe, plan: Plan = AS_IT_CAME
+    api: str, features: Set[Feature], probe: FeatureProbe, plan: FitPlan = AS_IT_CAME
 ) -> _Write:
     return lambda pad: _FROM_CHAT[api](plan.apply(Script(features, pad).request(probe))[0])
 

@@ -40,9 +40,10 @@ class Round:
 
     @property
     def pairs(self) -> list[tuple[Object, Object | None]]:
-        """Each call with its result, in the results' order. Calls that have none are last."""
+        """Each call with its result. If the results came in another order, the calls take it."""
         answered = {place: result for result, place in self.results if place is not None}
-        places = [*answered, *(place for place in range(len(self.calls)) if place not in answered)]
+        order = iter(answered)
+        places = [next(order) if place in answered else place for place in range(len(self.calls))]
         return [(self.calls[place], answered.get(place)) for place in places]
 
     @property

@@ -18,7 +18,7 @@ from toolmend.fit.content import (
     tool_result,
 )
 from toolmend.fit.features import Feature
-from toolmend.fit.rewrites import Plan, Rewrite
+from toolmend.fit.rewrites import FitPlan, Rewrite
 from toolmend.wire.jsonio import Object
 
 # 64 by 64 black pixels, as some vision models refuse a smaller image.
@@ -105,13 +105,13 @@ def _taking(parameter: Object, name: str = "value") -> Object:
 @dataclass(frozen=True)
 class FeatureProbe:
     turns: Callable[[Script], Messages] = lambda s: [s.user()]
-    cures: tuple[Plan, ...] = ()
+    cures: tuple[FitPlan, ...] = ()
     schema: Callable[[Script], Object] = lambda s: _taking({"type": "string"})
     system: Callable[[Script], Object] = Script.system
 
 
-def _each(*rewrites: Rewrite) -> tuple[Plan, ...]:
-    return tuple(map(Plan.of, rewrites))
+def _each(*rewrites: Rewrite) -> tuple[FitPlan, ...]:
+    return tuple(map(FitPlan.of, rewrites))
 
 
 def _twice(first: Messages, second: Messages) -> Messages:
@@ -120,11 +120,11 @@ def _twice(first: Messages, second: Messages) -> Messages:
 
 
 _ASK, _ANSWER, _ASK_AGAIN = said("user", "Go"), said("assistant", "Done"), said("user", "Again")
-_PAIRED = (Plan.of(Rewrite.ORPHANS), Plan.of(Rewrite.ORPHANS, Rewrite.REPLY_BEFORE_USER))
+_PAIRED = (FitPlan.of(Rewrite.ORPHANS), FitPlan.of(Rewrite.ORPHANS, Rewrite.REPLY_BEFORE_USER))
 _SPELLED_OUT = (
-    Plan.of(Rewrite.DESCRIBE_SCHEMAS),
-    Plan.of(Rewrite.DESCRIBE_SCHEMAS, Rewrite.BASIC_SCHEMAS),
-    Plan.of(Rewrite.FLAT_SCHEMAS),
+    FitPlan.of(Rewrite.DESCRIBE_SCHEMAS),
+    FitPlan.of(Rewrite.DESCRIBE_SCHEMAS, Rewrite.BASIC_SCHEMAS),
+    FitPlan.of(Rewrite.FLAT_SCHEMAS),
 )
 
 # In the order of probing: each probe is sent with the cures that those before it needed.
@@ -200,9 +200,9 @@ PROBES = {
     Feature.IMAGE_RESULT: FeatureProbe(
         lambda s: [_ASK, *s.round(result=lambda: [text_part(s.pad("Found")), _IMAGE])],
         (
-            Plan.of(Rewrite.RESULT_IMAGES),
-            Plan.of(Rewrite.RESULT_IMAGES, Rewrite.REPLY_BEFORE_USER),
-            Plan.of(Rewrite.IMAGES),
+            FitPlan.of(Rewrite.RESULT_IMAGES),
+            FitPlan.of(Rewrite.RESULT_IMAGES, Rewrite.REPLY_BEFORE_USER),
+            FitPlan.of(Rewrite.IMAGES),
         ),
     ),
     Feature.ENUM: FeatureProbe(cures=_SPELLED_OUT, schema=lambda s: _taking(s.choices())),
@@ -223,8 +223,8 @@ PROBES = {
     ),
     Feature.REFERENCE: FeatureProbe(
         cures=(
-            Plan.of(Rewrite.SCHEMA_REFERENCES),
-            Plan.of(Rewrite.SCHEMA_REFERENCES, Rewrite.DESCRIBE_SCHEMAS),
+            FitPlan.of(Rewrite.SCHEMA_REFERENCES),
+            FitPlan.of(Rewrite.SCHEMA_REFERENCES, Rewrite.DESCRIBE_SCHEMAS),
             *_SPELLED_OUT[1:],
         ),
         schema=lambda s: _taking({"$ref": "#/$defs/Record"}) | {"$defs": {"Record": s.record()}},
@@ -233,7 +233,7 @@ PROBES = {
 
 # Tried for any feature that its own cures did not help.
 GENERAL_CURES = tuple(
-    Plan.of(*rewrites, *system)
+    FitPlan.of(*rewrites, *system)
     for rewrites in (
         (),
         (Rewrite.DESCRIBE_TOOLS,),

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from toolmend.fit.fields import LIMIT_FIELDS, THINKING_FIELDS, common_effort
-from toolmend.fit.rewrites import AS_IT_CAME, Plan, Rewrite
+from toolmend.fit.rewrites import AS_IT_CAME, FitPlan, Rewrite
 from toolmend.wire.causes import NEVER_RESENT, Cause, ServerError
 from toolmend.wire.jsonio import Object
 
@@ -14,8 +14,8 @@ _REFUSING_STATUSES = (200, 400, 404, 405, 422, 500, 501)
 _NAMING_LENGTH = 500  # further on, an error quotes the request
 
 # What servers need and no model minds.
-HARMLESS = Plan.of(Rewrite.EMPTY_TOOLS, Rewrite.NULLS, Rewrite.ARGUMENTS)
-_TIDY = Plan.of(
+HARMLESS = FitPlan.of(Rewrite.EMPTY_TOOLS, Rewrite.NULLS, Rewrite.ARGUMENTS)
+_TIDY = FitPlan.of(
     Rewrite.LIST_CONTENT,
     Rewrite.RESULT_IMAGES,
     Rewrite.ORPHANS,
@@ -33,12 +33,12 @@ _HINT_FIELDS = (
     *("store", "metadata", "user", "service_tier", "prompt_cache_key", "safety_identifier"),
     *("verbosity", "parallel_tool_calls", "stream_options", "top_k"),
 )
-_PLAINER = Plan.of(Rewrite.CALLS_IN_TURN, Rewrite.EXTRA_KEYS, Rewrite.LIMIT_NAME) | Plan.dropping(
-    _HINT_FIELDS
-)
-_BASIC, _FLAT = Plan.of(Rewrite.BASIC_SCHEMAS), Plan.of(Rewrite.FLAT_SCHEMAS)
-_AS_TEXT, _PROMPTED = Plan.of(Rewrite.HISTORY_AS_TEXT), Plan.of(Rewrite.PROMPT_TOOLS)
-LAST_RESORT = _TIDY | _PLAINER | _PROMPTED | Plan.of(Rewrite.SYSTEM_AS_USER, Rewrite.IMAGES)
+_PLAINER = FitPlan.of(
+    Rewrite.CALLS_IN_TURN, Rewrite.EXTRA_KEYS, Rewrite.LIMIT_NAME
+) | FitPlan.dropping(_HINT_FIELDS)
+_BASIC, _FLAT = FitPlan.of(Rewrite.BASIC_SCHEMAS), FitPlan.of(Rewrite.FLAT_SCHEMAS)
+_AS_TEXT, _PROMPTED = FitPlan.of(Rewrite.HISTORY_AS_TEXT), FitPlan.of(Rewrite.PROMPT_TOOLS)
+LAST_RESORT = _TIDY | _PLAINER | _PROMPTED | FitPlan.of(Rewrite.SYSTEM_AS_USER, Rewrite.IMAGES)
 
 _BLIND_STEPS = (_TIDY, _BASIC, _PLAINER, _AS_TEXT, _PROMPTED, LAST_RESORT)
 # When the probes have passed, the conversation's form is the less likely cause.
@@ -46,18 +46,18 @@ _STEPS_AFTER_PROBES = (_BASIC, _TIDY | _PLAINER, _FLAT, _AS_TEXT, _PROMPTED, LAS
 
 _FOR_CAUSE = {
     Cause.NO_TOOL_SUPPORT: (_PROMPTED,),
-    Cause.SCHEMA_REFUSED: (Plan.of(Rewrite.SCHEMA_KEYWORDS), _BASIC, _FLAT),
-    Cause.TOOL_CHOICE_REFUSED: (Plan.of(Rewrite.CALL_SCHEMA),),
-    Cause.STREAM_REFUSED: (Plan.of(Rewrite.UNSTREAMED),),
-    Cause.OUTPUT_LIMIT: (Plan.of(Rewrite.OUTPUT_LIMIT),),
+    Cause.SCHEMA_REFUSED: (FitPlan.of(Rewrite.SCHEMA_KEYWORDS), _BASIC, _FLAT),
+    Cause.TOOL_CHOICE_REFUSED: (FitPlan.of(Rewrite.CALL_SCHEMA),),
+    Cause.STREAM_REFUSED: (FitPlan.of(Rewrite.UNSTREAMED),),
+    Cause.OUTPUT_LIMIT: (FitPlan.of(Rewrite.OUTPUT_LIMIT),),
     Cause.CONTENT_REFUSED: (
-        Plan.of(Rewrite.LIST_CONTENT),
-        Plan.of(Rewrite.RESULT_IMAGES),
-        Plan.of(Rewrite.IMAGES),
+        FitPlan.of(Rewrite.LIST_CONTENT),
+        FitPlan.of(Rewrite.RESULT_IMAGES),
+        FitPlan.of(Rewrite.IMAGES),
     ),
 }
 _FOR_WORDS = [
-    (re.compile(words, re.IGNORECASE), Plan.of(rewrite))
+    (re.compile(words, re.IGNORECASE), FitPlan.of(rewrite))
     for words, rewrite in (
         (r"surrogate", Rewrite.SURROGATES),
         (r"image|multimodal|vision|audio", Rewrite.IMAGES),
@@ -95,18 +95,18 @@ def may_be_passing(error: ServerError) -> bool:
     return error.cause is Cause.OTHER and error.status in (200, 500)
 
 
-def first_remedy(error: ServerError, chat: Object) -> Plan:
+def first_remedy(error: ServerError, chat: Object) -> FitPlan:
     """What goes with the first resend, since no probe can show the need for it."""
     if error.cause in (Cause.UNSUPPORTED_FIELD, Cause.OTHER):
         return next(_for_fields(error, chat), AS_IT_CAME)
     return _FOR_CAUSE.get(error.cause, (AS_IT_CAME,))[0]
 
 
-def remedies(error: ServerError, chat: Object, *, probed: bool, held: bool) -> Iterator[Plan]:
+def remedies(error: ServerError, chat: Object, *, probed: bool, held: bool) -> Iterator[FitPlan]:
     """`chat` is the request before any rewrite. `held` says that we added a response format."""
     words = _own_words(error)
     if held and (error.cause is Cause.SCHEMA_REFUSED or "format" in words):
-        yield Plan.dropping(["response_format"])
+        yield FitPlan.dropping(["response_format"])
     yield from _FOR_CAUSE.get(error.cause, ())
     if error.cause in (Cause.UNSUPPORTED_FIELD, Cause.OTHER):
         yield from _for_fields(error, chat)
@@ -119,14 +119,14 @@ def _own_words(error: ServerError) -> str:
     return error.message.rpartition("\nError: ")[2][:_NAMING_LENGTH]
 
 
-def _for_fields(error: ServerError, chat: Object) -> Iterator[Plan]:
+def _for_fields(error: ServerError, chat: Object) -> Iterator[FitPlan]:
     named = set(re.findall(r"\w{1,40}", _own_words(error)))
     if not named.isdisjoint(THINKING_FIELDS):
         named.update(THINKING_FIELDS)
         if common_effort(chat) != chat:
-            yield Plan.of(Rewrite.EFFORT)
+            yield FitPlan.of(Rewrite.EFFORT)
     named -= _BINDING_FIELDS
     if error.cause is not Cause.UNSUPPORTED_FIELD:
         named -= _SAMPLING_FIELDS
     if present := named & chat.keys():
-        yield Plan.dropping(present)
+        yield FitPlan.dropping(present)

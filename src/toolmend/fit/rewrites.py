@@ -119,23 +119,23 @@ _BRINGS = {
 
 
 @dataclass(frozen=True)
-class Plan:
+class FitPlan:
     rewrites: frozenset[Rewrite] = frozenset()
     dropped_fields: frozenset[str] = frozenset()
 
     @classmethod
-    def of(cls, *rewrites: Rewrite) -> "Plan":
+    def of(cls, *rewrites: Rewrite) -> "FitPlan":
         plan = cls(frozenset(rewrites))
         for rewrite in rewrites:
             plan |= cls.of(*_BRINGS.get(rewrite, ()))
         return plan
 
     @classmethod
-    def dropping(cls, names: Iterable[str]) -> "Plan":
+    def dropping(cls, names: Iterable[str]) -> "FitPlan":
         return cls(dropped_fields=frozenset(names))
 
-    def __or__(self, other: "Plan") -> "Plan":
-        return Plan(self.rewrites | other.rewrites, self.dropped_fields | other.dropped_fields)
+    def __or__(self, other: "FitPlan") -> "FitPlan":
+        return FitPlan(self.rewrites | other.rewrites, self.dropped_fields | other.dropped_fields)
 
     def __bool__(self) -> bool:
         return bool(self.rewrites or self.dropped_fields)
@@ -156,5 +156,5 @@ class Plan:
         return request, applied
 
 
-AS_IT_CAME = Plan()
-VIA_CHAT = Plan.of(Rewrite.VIA_CHAT)
+AS_IT_CAME = FitPlan()
+VIA_CHAT = FitPlan.of(Rewrite.VIA_CHAT)

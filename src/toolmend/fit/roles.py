@@ -102,7 +102,9 @@ def merge_new(messages: Messages, old: Messages) -> Messages:
         role = message.get("role")
         before = runs[-1][-1] if runs else {}
         same = role == before.get("role") and role in ("user", "assistant")
-        if same and not (id(message) in known and id(before) in known):
+        # A message's text stands before its calls, so no text can follow them.
+        keeps_order = not before.get("tool_calls") or is_blank(message.get("content"))
+        if same and keeps_order and not (id(message) in known and id(before) in known):
             runs[-1].append(message)
         else:
             runs.append([message])

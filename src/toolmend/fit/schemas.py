@@ -184,6 +184,9 @@ def _without_combinators(node: Object) -> Object:
             forms = [list(as_object(part["properties"])) for part in parts]
             node = _all_of([*(without(part, "required") for part in parts), node])
             node = _noting(_with_all_choices(node, parts), f"Use one set: {json_text(forms)}")
+        elif parts and all(map(_choices, parts)):
+            node = _all_of([*parts, node])
+            node = without(node, "const") | {"enum": [v for part in parts for v in _choices(part)]}
         elif parts:
             node = _all_of([parts[0], node])
             node = _noting(node, f"Or: {json_text(parts[1:])}") if parts[1:] else node

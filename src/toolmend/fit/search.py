@@ -1,8 +1,8 @@
 """The forms of one request that have been tried, and the choice of the next."""
 
-from toolmend.fit.draft import Draft
 from toolmend.fit.features import Feature
 from toolmend.fit.fitted import CHAT, Fitted
+from toolmend.fit.forms import RequestForms
 from toolmend.fit.remedies import (
     HARMLESS,
     LAST_RESORT,
@@ -11,7 +11,7 @@ from toolmend.fit.remedies import (
     may_be_passing,
     remedies,
 )
-from toolmend.fit.rewrites import AS_IT_CAME, VIA_CHAT, Plan, Rewrite
+from toolmend.fit.rewrites import AS_IT_CAME, VIA_CHAT, FitPlan, Rewrite
 from toolmend.fit.shapes import shape_of
 from toolmend.wire.causes import Cause, ServerError
 
@@ -22,13 +22,13 @@ _STRONG_REWRITES = {Rewrite.BASIC_SCHEMAS, Rewrite.PROMPT_TOOLS, Rewrite.HISTORY
 
 
 class FormSearch:
-    def __init__(self, draft: Draft, forced: Plan) -> None:
+    def __init__(self, forms: RequestForms, forced: FitPlan) -> None:
         """`forced` is what options or recovery ask for, whatever the server would take."""
-        self.draft = draft
-        self.shape = shape_of(draft, forced)
+        self.forms = forms
+        self.shape = shape_of(forms, forced)
         if Rewrite.VIA_CHAT not in forced and self.shape.features.isdisjoint(_TOOL_FEATURES):
             forced = AS_IT_CAME
-        self.forced = forced | VIA_CHAT if forced and draft.translates else forced
+        self.forced = forced | VIA_CHAT if forced and forms.translates else forced
         self.plan = AS_IT_CAME  # of the last form
         self._form: Fitted | None = None
         self._tried: set[tuple[str, int]] = set()
@@ -38,9 +38,9 @@ class FormSearch:
         self.suits_only_this_request = False
         self.may_be_luck = False
 
-    def untried(self, plan: Plan) -> Fitted | None:
+    def untried(self, plan: FitPlan) -> Fitted | None:
         """The form under `plan`, which now counts as sent, unless it was sent before."""
-        form = self.draft.form(plan)
+        form = self.forms.form(plan)
         if (key := (form.api, hash(form.body))) in self._tried:
             return None
         self.plan, self._form = plan, form
@@ -48,19 +48,19 @@ class FormSearch:
         self._tried_as_it_came |= not form.rewrites
         return form
 
-    def basis(self, error: ServerError) -> Plan:
+    def basis(self, error: ServerError) -> FitPlan:
         """What every further form is built on."""
-        leaves_api = self.draft.translates or error.cause is Cause.UNKNOWN_ROUTE
-        return self.plan | VIA_CHAT if leaves_api and self.draft.api != CHAT else self.plan
+        leaves_api = self.forms.translates or error.cause is Cause.UNKNOWN_ROUTE
+        return self.plan | VIA_CHAT if leaves_api and self.forms.api != CHAT else self.plan
 
     def remedies_left(self, error: ServerError) -> int:
         if error.cause is Cause.UNKNOWN_ROUTE and self._form and self._form.api == CHAT:
             return 0
         return MOST_RESENDS + 1 - len(self._tried) - self._owes_original
 
-    def remedied(self, error: ServerError, plan: Plan, *, probed: bool) -> Fitted | None:
+    def remedied(self, error: ServerError, plan: FitPlan, *, probed: bool) -> Fitted | None:
         """The next form after `error`. `plan` is the basis, with what calibration added."""
-        chat, is_last = self.draft.chat, self.remedies_left(error) == 1
+        chat, is_last = self.forms.chat, self.remedies_left(error) == 1
         cures = plan.rewrites - self.plan.rewrites
         plan |= HARMLESS
         if not is_last and (form := self.untried(plan | first_remedy(error, chat))):

@@ -4,10 +4,10 @@ from dataclasses import dataclass
 
 from toolmend.fit.bodies import digest
 from toolmend.fit.content import only
-from toolmend.fit.draft import Draft
 from toolmend.fit.features import Feature, chat_features, own_features, own_kinds
 from toolmend.fit.fields import LIMIT_FIELDS, THINKING_FIELDS
-from toolmend.fit.rewrites import Plan
+from toolmend.fit.forms import RequestForms
+from toolmend.fit.rewrites import FitPlan
 
 
 @dataclass(frozen=True)
@@ -18,26 +18,26 @@ class RequestShape:
     these_tools: bytes
 
 
-def shape_of(draft: Draft, forced: Plan) -> RequestShape:
-    chat, kinds = draft.chat, own_kinds(draft.api, draft.request)
-    features = frozenset(chat_features(chat) | own_features(draft.api, kinds))
+def shape_of(forms: RequestForms, forced: FitPlan) -> RequestShape:
+    chat, kinds = forms.chat, own_kinds(forms.api, forms.request)
+    features = frozenset(chat_features(chat) | own_features(forms.api, kinds))
     choice = chat.get("tool_choice")
     key = digest(
         [
-            [draft.api, draft.streamed, draft.needs_stored_state, sorted(forced.rewrites)],
+            [forms.api, forms.streamed, forms.needs_stored_state, sorted(forced.rewrites)],
             sorted(feature.value for feature in features),
             sorted(kinds),
-            sorted(draft.request),
+            sorted(forms.request),
             choice.get("type") if isinstance(choice, dict) else choice,
             only(chat, *THINKING_FIELDS),
             [limit.bit_length() for name in LIMIT_FIELDS if type(limit := chat.get(name)) is int],
         ]
     )
-    return RequestShape(features, key, key + digest(draft.request.get("tools")))
+    return RequestShape(features, key, key + digest(forms.request.get("tools")))
 
 
-def features_under(draft: Draft, plan: Plan) -> set[Feature]:
+def features_under(forms: RequestForms, plan: FitPlan) -> set[Feature]:
     """Those that are left to probe when `plan` is applied in any case."""
     # Tools that move into the prompt must still be seen to arrive.
-    tools = {Feature.TOOLS} if draft.chat.get("tools") else set()
-    return chat_features(draft.rewritten(plan)[0]) | tools
+    tools = {Feature.TOOLS} if forms.chat.get("tools") else set()
+    return chat_features(forms.rewritten(plan)[0]) | tools

@@ -1,8 +1,8 @@
 """Notices from a reply's usage that much of a request never reached the model."""
 
 from toolmend.fit.content import calls_in, function_of, text_in
-from toolmend.fit.draft import Draft
 from toolmend.fit.fitted import NO_AMENDMENTS, Fitted
+from toolmend.fit.forms import RequestForms
 from toolmend.wire.jsonio import Object, as_object, as_text, objects_in
 
 _MOST_BYTES_PER_TOKEN = 5  # in a request that arrives whole and holds mostly text
@@ -21,11 +21,11 @@ def may_fall_short(sent: Fitted, prompt_tokens: int) -> bool:
 
 def shortfall(sent: Fitted, prompt_tokens: int) -> str | None:
     """A warning, if the count is well below the least that the request's text could come to."""
-    draft = Draft(sent, NO_AMENDMENTS)
-    conversation = sum(map(_least_in_message, draft.chat["messages"]))
-    declared = objects_in(draft.request.get("tools"))
+    forms = RequestForms(sent, NO_AMENDMENTS)
+    conversation = sum(map(_least_in_message, forms.chat["messages"]))
+    declared = objects_in(forms.request.get("tools"))
     deferred = {as_text(tool.get("name")) for tool in declared if tool.get("defer_loading")}
-    functions = map(function_of, objects_in(draft.chat.get("tools")))
+    functions = map(function_of, objects_in(forms.chat.get("tools")))
     tools = sum(_least_in_tool(f) for f in functions if as_text(f.get("name")) not in deferred)
     least = conversation + tools
     if prompt_tokens > min(least * _MARGIN, least - _FEWEST_MISSING):

@@ -7,7 +7,6 @@ from typing import Any, TypeVar
 from toolmend.fit.calibration import Calibration
 from toolmend.fit.content import only
 from toolmend.fit.counting import one_token_body, read_count
-from toolmend.fit.draft import Draft, with_usage
 from toolmend.fit.fitted import (
     CHAT,
     NO_AMENDMENTS,
@@ -17,12 +16,13 @@ from toolmend.fit.fitted import (
     Fitted,
     Unfittable,
 )
+from toolmend.fit.forms import RequestForms, with_usage
 from toolmend.fit.remedies import HARMLESS, is_refusal, may_be_passing
-from toolmend.fit.rewrites import AS_IT_CAME, VIA_CHAT, Plan, Rewrite
+from toolmend.fit.rewrites import AS_IT_CAME, VIA_CHAT, FitPlan, Rewrite
 from toolmend.fit.search import FormSearch
 from toolmend.fit.shapes import features_under
 from toolmend.fit.shortfall import may_fall_short, shortfall
-from toolmend.proxy.logs import log, log_fault
+from toolmend.proxy.logs import log
 from toolmend.proxy.models import Lesson, Models, ProbeCounts
 from toolmend.proxy.probing import Prober, ProbingStopped, SendProbe
 from toolmend.proxy.settings import Settings
@@ -40,7 +40,7 @@ _BYTES_CHECKED_PER_SECOND = 200_000
 
 
 class Fitting:
-    """One for each request and server. No method raises: what can't be fitted goes as it came."""
+    """One for each request and server. What can't be fitted goes as it came."""
 
     def __init__(
         self,
@@ -115,7 +115,7 @@ class Fitting:
     async def _begin(self) -> FormSearch:
         forced = self._by_options | _forced_by_recovery(self._amendments)
         self._search = await self._work(
-            lambda: FormSearch(Draft(self._came, self._amendments), forced)
+            lambda: FormSearch(RequestForms(self._came, self._amendments), forced)
         )
         return self._search
 
@@ -126,7 +126,7 @@ class Fitting:
             return await self._work(search.untried, lesson.plan)
         return await self._work(search.untried, await self._opening_plan(search))
 
-    async def _opening_plan(self, search: FormSearch) -> Plan:
+    async def _opening_plan(self, search: FormSearch) -> FitPlan:
         wanted = self._amendments
         # Recovery gives a request a new shape, which needs what the old one needed.
         recovers = wanted.prompt_tools or wanted.force_call or wanted.whole or wanted.note
@@ -141,7 +141,7 @@ class Fitting:
             await self._work(search.untried, AS_IT_CAME)
         if self._recalled_with and (form := await self._start_afresh(search)):
             return form
-        if search.draft.needs_stored_state:
+        if search.forms.needs_stored_state:
             raise Unfittable("stored-state")
         if search.remedies_left(error) > 0 and (form := await self._remedied(search, error)):
             return form
@@ -166,20 +166,20 @@ class Fitting:
         probed = bool(calibration and calibration.counts_tokens)
         return await self._work(lambda: search.remedied(error, plan, probed=probed))
 
-    async def _calibrated(self, search: FormSearch, plan: Plan) -> Plan:
-        draft = search.draft
-        prober = Prober(self._notes.probes, self._send_probe, draft.request)
-        self._calibration = calibration = Calibration(draft.route(plan), prober.count)
+    async def _calibrated(self, search: FormSearch, plan: FitPlan) -> FitPlan:
+        forms = search.forms
+        prober = Prober(self._notes.probes, self._send_probe, forms.request)
+        self._calibration = calibration = Calibration(forms.route(plan), prober.count)
         self._learns = True
         try:
             await calibration.begin()
             if not calibration.counts_tokens:
                 return plan
-            if draft.translates and not plan:
-                if not await calibration.needs_translation(draft.api, search.shape.features):
+            if forms.translates and not plan:
+                if not await calibration.needs_translation(forms.api, search.shape.features):
                     return plan
                 plan = VIA_CHAT
-            return await calibration.cures(await self._work(features_under, draft, plan), plan)
+            return await calibration.cures(await self._work(features_under, forms, plan), plan)
         except ProbingStopped:
             self._learns = False
             return plan
@@ -200,10 +200,10 @@ class Fitting:
 
     async def _count_tokens(self) -> int | None:
         search = await self._begin()
-        draft, plan = search.draft, search.forced | VIA_CHAT
+        forms, plan = search.forms, search.forced | VIA_CHAT
         if self._mode != "off":
             plan = await self._calibrated(search, plan)
-        chat, _ = await self._work(draft.rewritten, plan | HARMLESS)
+        chat, _ = await self._work(forms.rewritten, plan | HARMLESS)
         body = await self._work(one_token_body, CHAT, only(chat, "messages", "tools"), chat)
         answer = read_count(CHAT, *await self._send_probe(CHAT, body))
         if isinstance(answer, ServerError):
@@ -223,19 +223,17 @@ class Fitting:
             reason = str(error) if isinstance(error, Unfittable) else "too-deep"
             if not quietly and reason not in NOTHING_TO_FIT:
                 log("not-fitted", logging.WARNING, api=self._came.api, reason=reason)
-        except Exception as error:  # a fault of ours must not cost the client its reply
-            log_fault("fault", error, api=self._came.api)
         self._gave_up, self._learns = True, False
         return None
 
 
-def _forced_by_options(settings: Settings, api: str) -> Plan:
+def _forced_by_options(settings: Settings, api: str) -> FitPlan:
     if settings.observe:
         return AS_IT_CAME
     plan = VIA_CHAT if settings.via_chat and api in TRANSLATED else AS_IT_CAME
-    return plan | Plan.of(Rewrite.PROMPT_TOOLS) if settings.prompt_tools else plan
+    return plan | FitPlan.of(Rewrite.PROMPT_TOOLS) if settings.prompt_tools else plan
 
 
-def _forced_by_recovery(wanted: Amendments) -> Plan:
+def _forced_by_recovery(wanted: Amendments) -> FitPlan:
     asked = {Rewrite.PROMPT_TOOLS: wanted.prompt_tools, Rewrite.CALL_SCHEMA: wanted.force_call}
-    return Plan.of(*(rewrite for rewrite, is_asked in asked.items() if is_asked))
+    return FitPlan.of(*(rewrite for rewrite, is_asked in asked.items() if is_asked))

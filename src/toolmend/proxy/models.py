@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from toolmend.fit.calibration import TokenCount
-from toolmend.fit.rewrites import Plan
+from toolmend.fit.rewrites import FitPlan
 from toolmend.fit.shapes import RequestShape
 
 # Counted from the first lesson and not from the last use, as the model behind a name can change.
@@ -22,7 +22,7 @@ _LONGEST_NAME = 256
 class Lesson:
     """The form that a server took for one shape of request."""
 
-    plan: Plan
+    plan: FitPlan
     rewrites: tuple[str, ...]  # those of the plan that changed something
     certain: bool = True  # if not, the error may have been a passing one
 

@@ -16,7 +16,7 @@ from toolmend.fit.from_messages import messages_to_chat
 from toolmend.fit.from_responses import input_items, needs_stored_state, responses_to_chat
 from toolmend.fit.ollama_form import chat_to_ollama, for_chat_route, is_loose, ollama_to_chat
 from toolmend.fit.prompted import force_call
-from toolmend.fit.rewrites import AS_IT_CAME, Plan, Rewrite
+from toolmend.fit.rewrites import AS_IT_CAME, FitPlan, Rewrite
 from toolmend.wire.jsonio import Object, as_object
 
 _TO_CHAT = {MESSAGES: messages_to_chat, RESPONSES: responses_to_chat, OLLAMA: ollama_to_chat}
@@ -34,7 +34,7 @@ def with_usage(request: Fitted) -> Fitted | None:
     return Fitted(CHAT, body, streamed=True)
 
 
-class Draft:
+class RequestForms:
     def __init__(self, came: Fitted, amendments: Amendments) -> None:
         """Raises Unfittable, as do the methods."""
         self.api = came.api
@@ -70,14 +70,14 @@ class Draft:
             return request | {"input": input_items(request) + list(map(_as_item, added))}
         return request | {"messages": request["messages"] + added} if added else request
 
-    def route(self, plan: Plan) -> str:
+    def route(self, plan: FitPlan) -> str:
         """The API that a rewritten request goes out on. Ollama reads options on its own only."""
         return OLLAMA if self.api == OLLAMA and Rewrite.VIA_CHAT not in plan else CHAT
 
-    def rewritten(self, plan: Plan) -> tuple[Object, list[Rewrite]]:
+    def rewritten(self, plan: FitPlan) -> tuple[Object, list[Rewrite]]:
         """In the Chat form, with the rewrites that changed something."""
         if not self.streamed:
-            plan = Plan(plan.rewrites - {Rewrite.UNSTREAMED}, plan.dropped_fields)
+            plan = FitPlan(plan.rewrites - {Rewrite.UNSTREAMED}, plan.dropped_fields)
         if self.route(plan) == self.api:
             return plan.apply(self.chat)
         chat = for_chat_route(self.chat) if self.api == OLLAMA else self.chat
@@ -86,7 +86,7 @@ class Draft:
         request, applied = plan.apply(chat)
         return request, [Rewrite.VIA_CHAT, *applied]
 
-    def form(self, plan: Plan) -> Fitted:
+    def form(self, plan: FitPlan) -> Fitted:
         if not plan:
             if self.request is self._given:
                 return self._came
