@@ -27,7 +27,8 @@ class Link:
         self.uses = 0
         self.is_closed = self.was_reset = False
         self.on_close: Callable[[], None] | None = None
-        if connection.protocol and (closed := connection.protocol.closed):
+        # A protocol is false while its queue is empty.
+        if connection.protocol is not None and (closed := connection.protocol.closed):
             closed.add_done_callback(self._note_close)
 
     def _note_close(self, closed: asyncio.Future[None]) -> None:
