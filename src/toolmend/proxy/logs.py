@@ -2,12 +2,17 @@
 
 import json
 import logging
+import os
 import re
+import stat
 import sys
 import traceback
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import TextIO
+
+from toolmend.proxy.log_queue import QueuedHandler
 
 logger = logging.getLogger("toolmend")
 _PLAIN = re.compile(r"[\w.,:/@-]+", re.ASCII)
@@ -54,8 +59,21 @@ def _quoted(text: str) -> str:
     return text if _PLAIN.fullmatch(text) else json.dumps(text)
 
 
+def _handler_for(stream: TextIO) -> logging.Handler:
+    """A file has no reader to wait for, so it gets each line at once, and loses none."""
+    with suppress(OSError, ValueError, AttributeError):  # it has no descriptor, or is closed
+        if not stat.S_ISREG(os.fstat(stream.fileno()).st_mode):
+            return QueuedHandler(stream.fileno(), _dropped_notice)
+    return logging.StreamHandler(stream)
+
+
+def _dropped_notice(lines: int) -> logging.LogRecord:
+    extra = {"fields": {"lines": lines}}
+    return logger.makeRecord(logger.name, logging.WARNING, "", 0, "dropped", (), None, extra=extra)
+
+
 def configure(log_format: str, stream: TextIO | None = None) -> None:
-    handler = logging.StreamHandler(stream or sys.stderr)
+    handler = _handler_for(stream or sys.stderr)
     handler.setFormatter(_Formatter(as_json=log_format == "json"))
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logger.setLevel(logging.INFO)

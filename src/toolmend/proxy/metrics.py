@@ -2,6 +2,7 @@
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
+from toolmend.proxy.log_queue import DROPPED_LINES
 from toolmend.wire.registry import APIS
 
 OTHER = "other"
@@ -33,6 +34,7 @@ class Metrics:
         self.fits = counter("fits", "Rewrites made to requests.", "api", "rewrite")
         self.unread = counter("unread", "Requests and replies that passed unread.", "api", "cause")
         self.faults = counter("faults", "Errors inside the repair code.")
+        registry.register(DROPPED_LINES)
         self.open_streams = Gauge(
             "toolmend_open_streams", "Event streams being relayed.", registry=registry
         )
