@@ -13,6 +13,11 @@ from toolmend.repair.options import DEEPEST_LIMIT
 
 T = TypeVar("T")
 Object = dict[str, Any]
+# A decoder keeps every other thread waiting until it returns or calls back into Python.
+READ_AT_ONCE = 1024 * 1024
+_WITH_CALLBACKS = json.JSONDecoder(
+    object_hook=lambda members: members, parse_float=lambda digits: float(digits)
+)
 _LONG_NUMBER = re.compile(r"[\d.]{16}")
 
 
@@ -21,16 +26,19 @@ class Unreadable(ValueError):
 
 
 def loads(data: bytes | msgspec.Raw) -> Any:
+    if len(data) > READ_AT_ONCE:
+        return lenient_loads(data)
     try:
         return msgspec.json.decode(data)
     except (ValueError, RecursionError, msgspec.DecodeError):
-        return lenient_loads(bytes(data))
+        return lenient_loads(data)
 
 
-def lenient_loads(data: bytes) -> Any:
+def lenient_loads(data: bytes | msgspec.Raw) -> Any:
     """Also reads what msgspec rejects and peers do send: NaN, and half of a surrogate pair."""
     try:
-        return json.loads(data.decode("utf-8-sig"))
+        text = str(data, "utf-8-sig")
+        return _WITH_CALLBACKS.decode(text) if len(data) > READ_AT_ONCE else json.loads(text)
     except (ValueError, RecursionError) as error:
         raise Unreadable from error
 

@@ -70,9 +70,16 @@ def read_fields(decoder: "msgspec.json.Decoder[F]", body: bytes) -> F:
     for field in msgspec.structs.fields(struct):
         value = request.get(field.name)
         is_raw = field.type is msgspec.Raw
-        fields[field.name] = msgspec.Raw(json.dumps(value).encode()) if is_raw else value
+        fields[field.name] = _as_raw(value) if is_raw else value
     converted: F = struct(**fields)
     return converted
+
+
+def _as_raw(value: object) -> msgspec.Raw:
+    """A list is written entry by entry, so that other threads get their turns."""
+    if not isinstance(value, list):
+        return msgspec.Raw(json.dumps(value).encode())
+    return msgspec.Raw(b"[%b]" % b",".join([json.dumps(entry).encode() for entry in value]))
 
 
 def read_tools(raw: msgspec.Raw, read: ToolReader) -> DeclaredTools:
@@ -113,7 +120,7 @@ def _entries(raw: msgspec.Raw) -> list[msgspec.Raw]:
     try:
         return _split_list(raw) or []
     except (ValueError, RecursionError, msgspec.DecodeError):
-        return [msgspec.Raw(json.dumps(tool).encode()) for tool in objects_in(loads(raw))]
+        return list(map(_as_raw, objects_in(loads(raw))))
 
 
 class _Schemas(Mapping[str, object]):
