@@ -91,9 +91,9 @@ class Delivery:
         stream, client = self._stream, self.client
         if self._is_stepping or stream is None or not client.can_write_now():
             return False
-        if not stream.passes_at_once(data):
+        if not (out := stream.at_once(data)):
             return False
-        client.write_now(data)
+        client.write_now(out)
         self._written_at = monotonic()
         return True
 

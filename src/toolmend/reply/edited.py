@@ -39,7 +39,7 @@ class EditedStream(LiveStream):
         return super().weight + self.hold.largest
 
     def feed(self, chunk: bytes) -> bytes:
-        if self.passes_at_once(chunk):
+        if self.at_once(chunk):
             return chunk
         self._read(chunk)
         most = self._handling.options.max_held * _STORED_PER_HELD + _STORED_FOR_FREE

@@ -11,13 +11,15 @@ from toolmend.reply.repairer import EndStage, Repairer
 from toolmend.reply.shortcut import Shortcut
 from toolmend.reply.texts import FieldText
 from toolmend.wire.codec import Api
-from toolmend.wire.events import Event, Failure, Text
+from toolmend.wire.events import Counted, Event, Failure, Text
 from toolmend.wire.framing import ERROR, FrameReader
 from toolmend.wire.jsonio import Unreadable
 from toolmend.wire.requests import ClientRequest
+from toolmend.wire.template import FrameTemplate
 
 # LiteLLM ends every API's stream with `[DONE]`.
 _HEARTBEAT = re.compile(rb"[\s:]*(?:keep[ _-]?alive|p[io]ng|heartbeat|\[DONE\]|)\s*", re.IGNORECASE)
+_MOST_UNLIKE = 64  # frames in a row that fit no template, before the search for one ends
 
 
 class ReplyStream:
@@ -40,6 +42,9 @@ class ReplyStream:
         self._arrived = 0  # frames are numbered in order
         self._has_data = False  # a frame of the reply has come, not only heartbeats
         self._shortcut: Shortcut | None = None
+        self._template: FrameTemplate | None = None
+        self._unlike = 0
+        self._has_running_usage = False
         self._only_text: tuple[bytes, FieldText, str] | None = None  # all that the last frame did
 
     @property
@@ -62,14 +67,14 @@ class ReplyStream:
 
     def feed(self, chunk: bytes) -> bytes:
         """Take the server's next bytes, and return those that may go to the client."""
-        if not self.passes_at_once(chunk):
+        if self.at_once(chunk) is None:
             self._read(chunk)
             self._enter_shortcut()
         return b""
 
-    def passes_at_once(self, chunk: bytes) -> bool:
-        """Take the bytes if they are one ordinary frame, which could go out as it is."""
-        return self._shortcut is not None and self._shortcut.passes(chunk)
+    def at_once(self, chunk: bytes) -> bytes | None:
+        """Take the bytes if they are one ordinary frame, and return what to send for it."""
+        return chunk if self._shortcut and self._shortcut.take(chunk) else None
 
     def close(self, ending: Ending) -> bytes:
         """The body is over: cleanly, by a close that may have been a cut-off, or broken."""
@@ -128,22 +133,44 @@ class ReplyStream:
             return [] if _HEARTBEAT.fullmatch(data) else self.repairer.read_garbage(data)
         self._has_data = True
         marks = self.repairer.read(events)
-        if len(events) == 1 and type(text := events[0]) is Text:
+        self._has_running_usage = len(events) == 2 and type(events[1]) is Counted
+        is_one_piece = len(marks) == 1 and (len(events) == 1 or self._has_running_usage)
+        if is_one_piece and type(text := events[0]) is Text:
             self._only_text = raw, self.repairer.choice(text.choice).field(text.field), text.text
         return marks
 
     def _enter_shortcut(self) -> None:
-        if self._only_text and not (self._reader.pending or self.gave_up):
-            self._shortcut = Shortcut.like(*self._only_text)
+        if not self._only_text or self._reader.pending or self.gave_up:
+            return
+        raw, field, text = self._only_text
+        if field.scanner.context_at_rest and (template := self._template_of(raw, text)):
+            self._shortcut = Shortcut(template, field)
+
+    def _template_of(self, raw: bytes, text: str) -> FrameTemplate | None:
+        if self._template and self._template.text_in(raw) == text:
+            self._unlike = 0
+        elif self._unlike < _MOST_UNLIKE:
+            self._unlike += 1
+            self._template = FrameTemplate.of(raw, text, self._decoder.running)
+        else:
+            return None
+        return self._template
 
     def _leave_shortcut(self) -> None:
         shortcut, self._shortcut, self._only_text = self._shortcut, None, None
-        if shortcut:
+        if shortcut and shortcut.unread:
             self._arrived += len(shortcut.unread)
+            self._unlike = 0
             try:
-                shortcut.catch_up()
+                self._catch_up(shortcut)
             except Exception as error:
                 self._give_up(error)
+
+    def _catch_up(self, shortcut: Shortcut) -> None:
+        shortcut.catch_up()
+        if self._has_running_usage:
+            _, _, data = self._api.framing.parse(shortcut.last_frame)
+            self.repairer.read(self._decoder.decode_frame(data, self._arrived - 1)[1:])
 
     def _give_up(self, error: Exception) -> None:
         if self.gave_up:

@@ -9,6 +9,7 @@ from toolmend.repair.verdict import CONTENT
 from toolmend.reply.handling import Handling
 from toolmend.reply.live import LiveStream
 from toolmend.reply.outcome import Flow
+from toolmend.reply.shortcut import Shortcut
 from toolmend.reply.texts import FieldText, as_bytes, from_bytes
 from toolmend.wire.causes import Cause, ServerError
 from toolmend.wire.codec import REASONING, Api, Writer
@@ -46,6 +47,10 @@ def translated_error(error: ServerError, api: Api) -> tuple[int, Object]:
     return 400, api.error(400, "context_length_exceeded", message)
 
 
+def _kind_of(field: FieldText) -> str:
+    return CONTENT if field.name == CONTENT else REASONING
+
+
 @dataclass(slots=True)
 class _SentText:
     characters: int = 0
@@ -61,7 +66,7 @@ class TranslatedStream(LiveStream):
         super().__init__(api, request, handling)
         self._client = client
         self._writer = writer
-        self._sent: dict[str, _SentText] = {}
+        self._sent: dict[FieldText, _SentText] = {}
         self._replacement: Turn | None = None
         self._has_ended = False
 
@@ -74,8 +79,18 @@ class TranslatedStream(LiveStream):
         return has_unsent or choice.structured is not None or self.is_paused
 
     def feed(self, chunk: bytes) -> bytes:
+        if out := self.at_once(chunk):
+            return out
         self._read(chunk)
-        return self.drain()
+        out = self.drain()
+        if self._only_text and self._is_all_sent(self._only_text[1]):
+            self._enter_shortcut()
+        return out
+
+    def at_once(self, chunk: bytes) -> bytes | None:
+        if self._shortcut and (text := self._shortcut.take(chunk)):
+            return self._writer.text(_kind_of(self._shortcut.field), text)
+        return None
 
     def keep_alive(self) -> bytes:
         return self._writer.begin() + self._writer.keep_alive()
@@ -95,19 +110,29 @@ class TranslatedStream(LiveStream):
             out += self._ending()
         return out
 
+    def _is_all_sent(self, field: FieldText) -> bool:
+        sent = self._sent.get(field)
+        is_level = sent is not None and sent.characters == field.scanner.length
+        return is_level and not (self._has_ended or self.is_holding)
+
+    def _catch_up(self, shortcut: Shortcut) -> None:
+        super()._catch_up(shortcut)
+        field = shortcut.field
+        self._sent[field] = _SentText(field.scanner.length, len(field.written))
+
     def _texts(self) -> bytes:
         fields = self.repairer.choice().fields
         # Some servers send the same reasoning under two names.
         reasoning = next((field for name, field in fields.items() if name != CONTENT), None)
         out = b""
-        for kind, field in ((REASONING, reasoning), (CONTENT, fields.get(CONTENT))):
+        for field in (reasoning, fields.get(CONTENT)):
             if field and (text := self._unsent(field)):
-                out += self._writer.text(kind, text)
+                out += self._writer.text(_kind_of(field), text)
                 self.has_sent = True
         return out
 
     def _unsent(self, field: FieldText) -> str:
-        sent = self._sent.setdefault(field.name, _SentText())
+        sent = self._sent.setdefault(field, _SentText())
         if min(field.safe, field.scanner.length) <= sent.characters:
             return ""
         text = from_bytes(field.written[sent.bytes :])[: field.safe - sent.characters]

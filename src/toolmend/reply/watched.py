@@ -16,7 +16,7 @@ class WatchedStream(LiveStream):
         return False
 
     def feed(self, chunk: bytes) -> bytes:
-        if self.passes_at_once(chunk):
+        if self.at_once(chunk):
             return chunk
         self._read(chunk)
         self._waiting.append(chunk)

@@ -1,5 +1,6 @@
 """What each API provides: a decoder, an editor and a writer. None of them decides anything."""
 
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -20,6 +21,8 @@ class Decoder(ABC):
     """Reads one reply. Both ways of decoding raise Unreadable."""
 
     must_end = True  # this server ends every good stream, so one without an ending was cut off
+    # Fields that change in every frame of plain text, and that mean nothing here but usage.
+    running: re.Pattern[bytes] | None = None
 
     def __init__(self, request: ClientRequest) -> None:
         self.request = request

@@ -27,6 +27,7 @@ from toolmend.wire.events import (
 )
 from toolmend.wire.jsonio import Object, as_count, as_object, as_text, decode
 from toolmend.wire.requests import ClientRequest
+from toolmend.wire.template import running_fields
 
 _LONGEST_DONE = 16
 _OLLAMA = "fp_ollama"
@@ -70,6 +71,7 @@ _DECODER = msgspec.json.Decoder(_Completion)
 
 class ChatDecoder(Decoder):
     must_end = False  # some servers never send a finish reason or `[DONE]`
+    running = running_fields("created", r"\w+_tokens", r"predicted_\w+", "obfuscation")
 
     def __init__(self, request: ClientRequest) -> None:
         super().__init__(request)

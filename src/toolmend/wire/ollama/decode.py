@@ -18,11 +18,14 @@ from toolmend.wire.jsonio import Object, as_count, as_object, as_text, is_error,
 from toolmend.wire.ollama.edit import OllamaEditor
 from toolmend.wire.ollama.encode import TEXT_FIELDS
 from toolmend.wire.requests import ClientRequest
+from toolmend.wire.template import running_fields
 
 _STOPS = {"": Stop.ANSWER, "stop": Stop.ANSWER, "length": Stop.LENGTH}
 
 
 class OllamaDecoder(Decoder):
+    running = running_fields("created_at")
+
     def __init__(self, request: ClientRequest) -> None:
         super().__init__(request)
         self._calls = 0

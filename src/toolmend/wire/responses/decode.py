@@ -44,6 +44,7 @@ from toolmend.wire.responses.items import (
     is_client_call,
     read_special_call,
 )
+from toolmend.wire.template import running_fields
 from toolmend.wire.tools import ToolKind, joined_name
 
 _SUMMARY = "summary"
@@ -63,6 +64,8 @@ class _CallItem:
 
 
 class ResponsesDecoder(Decoder):
+    running = running_fields("sequence_number", "obfuscation")
+
     def __init__(self, request: ClientRequest) -> None:
         super().__init__(request)
         self._seen = ResponsesSeen()
