@@ -9,17 +9,20 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
+import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import cast
 
 from benchmarks.payloads import BenchError
-from benchmarks.peers import HOST
+from benchmarks.peers import HOST, Mock
 
+MIB = 2**20
 STARTUP_LIMIT_S = 90.0
 NGINX_CONF = """
 daemon off; worker_processes 1; pid nginx.pid; error_log stderr;
@@ -67,7 +70,7 @@ class Proxy:
 
     def rss_mib(self) -> float:
         pages = sum(int(Path(f"/proc/{pid}/statm").read_text().split()[1]) for pid in self.pids())
-        return pages * resource.getpagesize() / 2**20
+        return pages * resource.getpagesize() / MIB
 
     async def wait_ready(self) -> None:
         deadline = time.monotonic() + STARTUP_LIMIT_S
@@ -76,6 +79,11 @@ class Proxy:
                 return
             await asyncio.sleep(0.05)
         raise BenchError(f"did not start: {self.log.read_text(errors='replace')[-400:]}")
+
+
+def raise_file_limit() -> None:
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 16384), hard))
 
 
 def free_port() -> int:
@@ -99,6 +107,23 @@ def launch(name: str, argv: list[str], port: int, folder: Path) -> Iterator[Prox
         with suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
+
+
+@asynccontextmanager
+async def toolmend_before(mock: Mock, *wrapper: str) -> AsyncIterator[Proxy]:
+    """A fresh proxy in front of `mock`, started through the `wrapper` command."""
+    server = await asyncio.start_server(mock.serve, HOST, 0, backlog=2048, limit=MIB)
+    port, upstream = free_port(), f"{HOST}:{server.sockets[0].getsockname()[1]}"
+    argv = [*wrapper, sys.executable, "-m", "toolmend", "proxy"]
+    argv += ["--host", HOST, "--port", str(port), "--upstream", upstream]
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        launch("toolmend", argv, port, Path(folder)) as proxy,
+    ):
+        await proxy.wait_ready()
+        yield proxy
+    server.close()
+    await asyncio.sleep(0.1)  # the mock's connections end
 
 
 def nginx_argv(port: int, upstream_port: int, folder: Path) -> list[str]:

@@ -14,7 +14,6 @@ import asyncio
 import json
 import os
 import platform
-import resource
 import shlex
 import signal
 import sys
@@ -23,7 +22,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
 
-from benchmarks.processes import Proxy
+from benchmarks.processes import Proxy, raise_file_limit
 from benchmarks.report import MEASURES, summarise, table
 from benchmarks.workloads import measure
 
@@ -56,8 +55,7 @@ def main() -> int:
     options = parser.parse_args()
     options.proxies.insert(0, ("toolmend", TOOLMEND))
 
-    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 16384), hard))
+    raise_file_limit()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit(143))  # unwind, so proxies are stopped
     run: Callable[..., list[Proxy]] = asyncio.run
     with suppress(ImportError):

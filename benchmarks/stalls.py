@@ -1,31 +1,33 @@
-"""What one huge or hostile reply does to the other streams, and to memory. Linux only.
+"""What one huge or hostile request or reply does to the other streams, and to memory. Linux only.
 
-A second stream ticks every few milliseconds while the reply goes through; its longest gap is the
-stall. Each reply gets a fresh proxy whose data segment is capped.
+    python -m benchmarks.stalls [PART OF A NAME]
+
+A second stream ticks every few milliseconds while the exchange goes through; its longest gap is the
+stall. Each exchange gets a fresh proxy whose data segment is capped.
 """
 
 import asyncio
 import itertools
 import re
 import sys
-import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import NamedTuple
 
-from benchmarks.payloads import LEAK, dumps, event, request_for
-from benchmarks.peers import HOST, Client, Mock
-from benchmarks.processes import free_port, launch
+from benchmarks.payloads import CHAT_ONLY, LEAK, dumps, event, request_for
+from benchmarks.peers import Client, Mock
+from benchmarks.processes import MIB, toolmend_before
 from toolmend.proxy.server import run_loop
 
-MIB = 2**20
 TARGET_MS, TICK_S, MEMORY_CAP_MIB, LONGEST_S = 100, 0.005, 512, 300
 HERMES = '<tool_call>{"name": "tool_3", "arguments": {"path": "a", "rows": %s}}</tool_call>'
+HISTORY = 20_000_000
 Reply = bytes | Iterable[bytes]  # a whole body, or a stream's writes
 
 
-def whole(text: str) -> bytes:
-    return dumps({"choices": [{"message": {"content": text}, "finish_reason": "stop"}]})
+def whole(text: str, **more: object) -> bytes:
+    return dumps({"choices": [more | {"message": {"content": text}, "finish_reason": "stop"}]})
 
 
 def tiny_deltas(size: int, ending: str) -> Iterator[bytes]:
@@ -35,36 +37,95 @@ def tiny_deltas(size: int, ending: str) -> Iterator[bytes]:
     yield event({"content": after + ending}) + event({}, "stop") + b"data: [DONE]\n\n"
 
 
-# A reply, and whether it should come out as a call.
-REPLIES: dict[str, tuple[Callable[[], Reply], bool]] = {
-    "8 MB argument, whole": (
-        lambda: whole(LEAK.replace("src/app.py", "a < b\n" * 1_333_000)),
-        True,
+def logprobs(size: int) -> object:
+    likely = {"token": " word", "logprob": -0.3141592, "bytes": list(b" word")}
+    token = likely | {"top_logprobs": [likely] * 5}
+    return {"content": [token] * (size // len(dumps(token)))}
+
+
+def with_surrogate(request: bytes) -> bytes:
+    """Half of an emoji near the end, as when an agent cuts a tool's output short."""
+    return b"\\ud83d".join(request.rsplit(b"pass without", 1))
+
+
+def to_fit(api: str, size: int = 0, schema: object = None) -> bytes:
+    request = request_for(api, stream=False, size=size, model=CHAT_ONLY)
+    if schema is None:
+        return request
+    tool = dumps({"name": "large", "input_schema": schema})
+    return request.replace(b'"tools":[', b'"tools":[%b,' % tool)
+
+
+def doubling_schema(levels: int) -> object:
+    """Each definition uses the next one twice, and the last one the first."""
+    refs = [{"$ref": f"#/$defs/d{level % levels}"} for level in range(levels + 1)]
+    definitions = {
+        f"d{level}": {"type": "object", "properties": {"a": ref, "b": ref}}
+        for level, ref in enumerate(refs[1:])
+    }
+    return {"type": "object", "properties": {"root": refs[0]}, "$defs": definitions}
+
+
+class Case(NamedTuple):
+    reply: Callable[[], Reply]
+    is_call: bool  # what the reply should come out as
+    request: Callable[[], bytes] | None = None
+    api: str = "chat"
+
+
+def leak() -> bytes:
+    return whole(LEAK)
+
+
+CASES = {
+    "8 MB argument, whole": Case(
+        lambda: whole(LEAK.replace("src/app.py", "a < b\n" * 1_333_000)), True
     ),
-    "8 MB argument, 2M deltas": (lambda: tiny_deltas(8_000_000, ""), True),
-    "the same, then prose": (lambda: tiny_deltas(8_000_000, " No."), False),
-    "2 MB of small JSON values": (lambda: whole(HERMES % ("[" + "[1]," * 500_000 + "1]")), True),
-    "8 MB of <": (lambda: whole("<" * 8_000_000), False),
-    "1 MB of openers": (lambda: whole("<tool_call>" * 90_000), False),
-    "1M levels of nesting": (lambda: whole(HERMES % ("[" * 10**6)), False),
-    "64 MB whole reply": (lambda: whole("a" * 64 * MIB + LEAK), False),
-    "64 MB event": (lambda: [b"data: ", *[b"a" * MIB] * 64, b"\n\n"], False),
-    "64 MB of held text": (
-        lambda: [event({"content": LEAK[:45]})] + [event({"content": "a" * 65536})] * 1024,
-        False,
+    "8 MB argument, 2M deltas": Case(lambda: tiny_deltas(8_000_000, ""), True),
+    "the same, then prose": Case(lambda: tiny_deltas(8_000_000, " No."), False),
+    "2 MB of small JSON values": Case(
+        lambda: whole(HERMES % ("[" + "[1]," * 500_000 + "1]")), True
+    ),
+    "8 MB of <": Case(lambda: whole("<" * 8_000_000), False),
+    "1 MB of openers": Case(lambda: whole("<tool_call>" * 90_000), False),
+    "1M levels of nesting": Case(lambda: whole(HERMES % ("[" * 10**6)), False),
+    "64 MB whole reply": Case(lambda: whole("a" * 64 * MIB + LEAK), False),
+    "64 MB event": Case(lambda: [b"data: ", *[b"a" * MIB] * 64, b"\n\n"], False),
+    "64 MB of held text": Case(
+        lambda: [event({"content": LEAK[:45]})] + [event({"content": "a" * 65536})] * 1024, False
+    ),
+    "12 MB of logprobs": Case(lambda: whole(LEAK, logprobs=logprobs(12_000_000)), True),
+    "20 MB history": Case(leak, True, lambda: request_for("chat", stream=False, size=HISTORY)),
+    "20 MB history with a lone surrogate": Case(
+        lambda: tiny_deltas(1024, ""),
+        True,
+        lambda: with_surrogate(request_for("chat", stream=True, size=HISTORY)),
+    ),
+    "20 MB history, fitted from Messages": Case(
+        leak, True, lambda: to_fit("messages", HISTORY), "messages"
+    ),
+    "20 MB history with a lone surrogate, fitted from Responses": Case(
+        leak, True, lambda: with_surrogate(to_fit("responses", HISTORY)), "responses"
+    ),
+    "20,000 definitions that double, fitted": Case(
+        leak, True, lambda: to_fit("messages", schema=doubling_schema(20_000)), "messages"
     ),
 }
+IS_CALL = re.compile(rb'"tool_calls"|"tool_use"|"function_call"')
 
 
 class Source(Mock):
-    """Answers the first request with ticks and the second with the reply."""
+    """Answers the first request with ticks, and any other but a probe with the reply."""
 
     def __init__(self, reply: Reply) -> None:
         super().__init__()
         self.reply, self.tasks = reply, list[asyncio.Task[None]]()
 
     def answer(self, first: str, body: bytes, writer: asyncio.StreamWriter) -> None:
-        self.tasks.append(asyncio.create_task(self.play(writer, is_ticker=not self.tasks)))
+        if "/chat/completions" not in first or b"tool_39" not in body:
+            super().answer(first, body, writer)
+        else:
+            self.tasks.append(asyncio.create_task(self.play(writer, is_ticker=not self.tasks)))
 
     async def play(self, writer: asyncio.StreamWriter, *, is_ticker: bool) -> None:
         reply = (
@@ -95,31 +156,17 @@ class Tail(bytearray):
         return self
 
 
-async def measure(name: str, reply: Reply, is_call: bool) -> None:
-    source, port = Source(reply), free_port()
-    server = await asyncio.start_server(source.serve, HOST, 0, limit=MIB)
-    upstream = f"{HOST}:{server.sockets[0].getsockname()[1]}"
-    command = [
-        "prlimit",
-        f"--data={MEMORY_CAP_MIB * MIB}",
-        sys.executable,
-        "-m",
-        "toolmend",
-        "proxy",
-    ]
-    command += ["--host", HOST, "--port", str(port), "--upstream", upstream]
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        launch(name, command, port, Path(folder)) as proxy,
-    ):
-        await proxy.wait_ready()
-        ticker, client = Client(port, "", Tail), Client(port, "", Tail)
+async def measure(name: str, case: Case) -> None:
+    reply = case.reply()
+    streams = not isinstance(reply, bytes)
+    request = case.request() if case.request else request_for("chat", stream=streams)
+    source = Source(reply)
+    async with toolmend_before(source, "prlimit", f"--data={MEMORY_CAP_MIB * MIB}") as proxy:
+        ticker, client = Client(proxy.port, "", Tail), Client(proxy.port, "", Tail)
         ticking = asyncio.create_task(ticker.post(request_for("chat", stream=True)))
         await asyncio.sleep(0.3)
         start = time.perf_counter()
-        tail = await asyncio.wait_for(
-            client.post(request_for("chat", stream=not isinstance(reply, bytes))), LONGEST_S
-        )
+        tail = await asyncio.wait_for(client.post(request, case.api), LONGEST_S)
         took = time.perf_counter() - start
         await asyncio.sleep(0.1)
         assert isinstance(ticker.received, Tail)
@@ -127,11 +174,10 @@ async def measure(name: str, reply: Reply, is_call: bool) -> None:
         peak = re.findall(r"VmHWM:\s*(\d+)", Path(f"/proc/{proxy.process.pid}/status").read_text())
         for task in (ticking, *source.tasks):
             task.cancel()
-        for end in (ticker, client, server):
-            end.close()
-        if (b'"tool_calls"' in tail) != is_call or " error " in proxy.log.read_text():
+        ticker.close()
+        client.close()
+        if bool(IS_CALL.search(tail)) != case.is_call or " error " in proxy.log.read_text():
             sys.exit(f"{name}: wrong result\n{proxy.log.read_text()}")
-    await asyncio.sleep(0.1)
     met = "met" if stall <= TARGET_MS else "MISSED"
     print(
         f"{name}: {took:.1f} s, peak {int(peak[0]) // 1024} MiB, stall {stall:.0f} ms {met}",
@@ -140,9 +186,9 @@ async def measure(name: str, reply: Reply, is_call: bool) -> None:
 
 
 def main() -> None:
-    for name, (make, is_call) in REPLIES.items():
+    for name, case in CASES.items():
         if not sys.argv[1:] or sys.argv[1] in name:
-            run_loop(measure(name, make(), is_call))
+            run_loop(measure(name, case))
 
 
 if __name__ == "__main__":
