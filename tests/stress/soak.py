@@ -1,15 +1,16 @@
-"""Many mixed requests through a real proxy, with faults at both ends. Linux only.
+"""Many mixed requests through real proxies, with faults at both ends. Linux only.
 
     python -m tests.stress.soak [REQUESTS]
 
 Each request's number decides its behaviour and is part of its reply, so a reply that is damaged, or
-that reaches another client, is caught.
+that reaches another client, is caught. The upstream counts the answers that it gives to each.
 """
 
 import asyncio
 import json
 import os
 import random
+import re
 import sys
 from collections import Counter
 from pathlib import Path
@@ -17,44 +18,91 @@ from pathlib import Path
 import aiohttp
 from aiohttp import web
 
+from tests.stress.strict import read_strictly
 from tests.support.process import proxy_process
 from tests.support.render import RENDER
-from tests.support.samples import REQUEST, cut
+from tests.support.samples import TOOLS, cut
 from tests.support.upstream import HOST
-from tests.support.wire import WIRES
+from tests.support.wire import WIRES, Chat, Messages, Ollama, Responses, encode
+from toolmend.check.apis import DIALECTS
 from toolmend.proxy.server import run_loop
 
-KINDS = {"plain": 45, "leak": 45, "abort": 4, "reset": 4, "stall": 0.3, "slow": 0.3, "other": 2}
+ANSWERS = {"plain": 40, "leak": 40, "retry": 8, "overflow": 2}
+FAULTS = {"abort": 4, "reset": 4, "stall": 0.3, "slow": 0.3, "other": 2}
+# The second refuses the developer role, and the third has no route but Chat Completions.
+TAKES_ALL, STRICT, CHAT_ONLY = MODELS = ("takes-all", "strict", "chat-only")
+MALFORMED = '<tool_call>\n{"name": "tide", "arguments": {"port": }}\n</tool_call>'
 CLIENTS, LONGEST_RUN, SILENCE = 40, 1800, 3
 ALLOWED_GROWTH_MIB = 10
+
+answers_given = Counter()  # by request, until its client has checked it
 
 
 class Plan:
     def __init__(self, number):
-        rng = random.Random(number)
-        (self.kind,) = rng.choices(list(KINDS), list(KINDS.values()))
-        self.wire = rng.choice(WIRES)
-        self.stream = self.kind not in ("plain", "leak") or rng.random() < 0.5
+        rng, kinds = random.Random(number), ANSWERS | FAULTS
+        self.number = number
+        (self.kind,) = rng.choices(list(kinds), list(kinds.values()))
+        (self.model,) = rng.choices(MODELS, [4, 1, 1]) if self.kind != "other" else [TAKES_ALL]
+        wires = {TAKES_ALL: WIRES, STRICT: [Chat, Ollama], CHAT_ONLY: [Messages, Responses]}
+        self.wire = rng.choice(wires[self.model])
+        self.stream = self.kind in FAULTS or rng.random() < 0.5
+        self.retries = self.kind == "retry" or rng.random() < 0.2
         self.calls = [("tide", {"port": f"port {number}"})]
-        text = RENDER[rng.choice(list(RENDER))](self.calls)
+        self.text = RENDER[rng.choice(list(RENDER))](self.calls)
         if self.kind in ("plain", "slow"):
-            text = f"Answer {number}: a < b. " * (40_000 if self.kind == "slow" else 3)
-        self.writes = (
-            self.wire.stream(cut(text, max(len(text) // 8, 1)))
-            if self.stream
-            else [self.wire.whole(text)]
-        )
-        if self.kind in ("abort", "reset", "stall"):
-            self.writes = self.writes[:6]
+            self.text = f"Answer {number}: a < b. " * (40_000 if self.kind == "slow" else 3)
+        self.overflow = f"request {number} exceeds the available context size"
+
+    def request(self):
+        messages = [{"role": "user", "content": f"Request {self.number}."}]
+        if self.model == STRICT:
+            messages.insert(0, {"role": "developer", "content": "Be brief."})
+        # A new name now and then, so that refusals and probes go on among the remembered forms.
+        model = f"{self.model}-{self.number // 500}"
+        request = {"model": model, "messages": messages, "tools": TOOLS, "max_tokens": 99}
+        request = DIALECTS[self.wire.name].write(request) | {"stream": self.stream}
+        wants_usage = self.wire is Chat and self.stream
+        return request | {"stream_options": {"include_usage": True}} if wants_usage else request
+
+    def writes(self, wire, *, fails=False):
+        text = MALFORMED if fails else self.text
+        if not self.stream:
+            return [wire.whole(text)]
+        writes = wire.stream(cut(text, max(len(text) // 8, 1)))
+        return writes[:6] if self.kind in ("abort", "reset", "stall") else writes
+
+
+def error(status, message):
+    return web.json_response({"error": {"message": message}}, status=status)
+
+
+def answer_probe(wire, body):
+    reply, count = json.loads(wire.whole("")), len(body) // 4
+    usage = {"prompt_tokens": count, "input_tokens": count, "completion_tokens": 1}
+    return web.json_response(reply | {"usage": usage, "prompt_eval_count": count})
 
 
 async def serve(request):
-    plan = Plan(json.loads(await request.read())["user"])
+    body = await request.read()
+    wire = next((wire for wire in WIRES if wire.path == request.path), None)
+    if request.method != "POST" or (CHAT_ONLY.encode() in body and wire is not Chat):
+        return web.Response(status=404, text="404 page not found")
+    if f'"{STRICT}-'.encode() in body and b'"developer"' in body:
+        return error(400, "Unexpected message role.")
+    if not (named := re.search(rb"Request (\d+)\.", body)):
+        return answer_probe(wire, body)
+    plan = Plan(int(named[1]))
+    answers_given[plan.number] += 1
+    if plan.kind == "overflow":
+        return error(400, plan.overflow)
+    wire = wire or plan.wire
+    writes = plan.writes(wire, fails=plan.kind == "retry" and answers_given[plan.number] == 1)
     if not plan.stream:
-        return web.Response(body=plan.writes[0], content_type="application/json")
-    reply = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+        return web.Response(body=writes[0], content_type="application/json")
+    reply = web.StreamResponse(headers={"Content-Type": wire.content_type})
     await reply.prepare(request)
-    for write in plan.writes:
+    for write in writes:
         await reply.write(write)
     if plan.kind == "reset":
         await asyncio.sleep(0.05)
@@ -64,37 +112,62 @@ async def serve(request):
     return reply
 
 
-async def ask(session, url, number):
-    plan, got, broken = Plan(number), b"", False
-    body = plan.wire.request(REQUEST) | {"user": number, "stream": plan.stream}
-    async with session.post(
-        url + ("/other" if plan.kind == "other" else plan.wire.path), json=body
-    ) as reply:
-        assert reply.status == 200, (number, reply.status)
-        if plan.kind == "abort":
-            reply.close()
-            return plan.kind
-        try:
-            while chunk := await reply.content.readany():
-                got += chunk
-                await asyncio.sleep(0.05 if plan.kind == "slow" else 0)
-        except aiohttp.ClientPayloadError:
-            broken = True
-    sent = b"".join(plan.writes)
-    assert broken == (plan.kind in ("reset", "stall")), number
-    if plan.kind == "leak":
-        read = plan.wire.read_stream if plan.stream else plan.wire.read_whole
-        assert read(got).calls == plan.calls, number
-    else:
+async def receive(reply, plan):
+    """The body, and whether the connection broke."""
+    got = b""
+    try:
+        while chunk := await reply.content.readany():
+            got += chunk
+            await asyncio.sleep(0.05 if plan.kind == "slow" else 0)
+    except aiohttp.ClientPayloadError:
+        return got, True
+    return got, False
+
+
+def check_reply(plan, status, got, broken):
+    sent = b"".join(plan.writes(plan.wire))
+    if plan.kind == "overflow":
+        assert status == 400 and plan.overflow.encode() in got
+    elif plan.kind in ("reset", "stall"):
         # aiohttp's client drops what it has buffered when the connection breaks.
-        assert sent.startswith(got) if broken else got == sent, number
-    return plan.kind
+        assert broken or (status in (502, 504) and plan.model != TAKES_ALL)
+        assert sent.startswith(got) or plan.model != TAKES_ALL
+    elif plan.kind in ("plain", "slow", "other") and plan.model != CHAT_ONLY:
+        assert (status, got, broken) == (200, sent, False)
+    else:
+        reply = read_strictly(plan.wire.name, got, streamed=plan.stream)
+        given = read_strictly(plan.wire.name, sent, streamed=plan.stream)
+        assert (status, broken, reply.problem) == (200, False, None)
+        assert set(reply.breaches) <= set(given.breaches), reply.breaches
+        calls = [(call.name, json.loads(call.arguments)) for call in reply.calls]
+        if plan.kind in ("plain", "slow"):
+            assert (reply.content, calls) == (plan.text, [])
+        else:
+            assert calls == plan.calls
 
 
-async def run_batch(url, numbers, counts):
+async def ask(session, ports, number):
+    plan = Plan(number)
+    path = "/other" if plan.kind == "other" else plan.wire.path
+    url = f"http://{HOST}:{ports[plan.retries]}{path}"
+    try:
+        async with session.post(url, data=encode(plan.request())) as reply:
+            if plan.kind == "abort":
+                reply.close()
+            else:
+                check_reply(plan, reply.status, *await receive(reply, plan))
+        assert answers_given.pop(number) == 1 + (plan.kind == "retry")
+    except AssertionError as failure:
+        failure.add_note(f"{plan.wire.name}: {str(vars(plan))[:500]}")
+        raise
+    return plan
+
+
+async def run_batch(ports, numbers, counts):
     async def client(session):
         for number in numbers:
-            counts[await ask(session, url, number)] += 1
+            plan = await ask(session, ports, number)
+            counts.update([plan.kind, plan.model, plan.wire.name])
 
     async with aiohttp.ClientSession() as session:
         await asyncio.gather(*(client(session) for _ in range(CLIENTS)))
@@ -102,7 +175,7 @@ async def run_batch(url, numbers, counts):
 
 def footprint(pid):
     pages = int(Path(f"/proc/{pid}/statm").read_text().split()[1])
-    return pages * os.sysconf("SC_PAGE_SIZE") / 2**20, len(os.listdir(f"/proc/{pid}/fd"))
+    return round(pages * os.sysconf("SC_PAGE_SIZE") / 2**20), len(os.listdir(f"/proc/{pid}/fd"))
 
 
 async def soak(total):
@@ -110,22 +183,23 @@ async def soak(total):
     server = await loop.create_server(
         web.Server(serve, handler_cancellation=True), HOST, 0, backlog=512
     )
-    upstream = f"http://{HOST}:{server.sockets[0].getsockname()[1]}"
-    with proxy_process(upstream, "--timeout", str(SILENCE)) as proxy:
+    arguments = f"http://{HOST}:{server.sockets[0].getsockname()[1]}", "--timeout", str(SILENCE)
+    with proxy_process(*arguments) as usual, proxy_process(*arguments, "--retries=1") as retrying:
         for start in range(0, total, step := total // 5):
-            await run_batch(f"http://{HOST}:{proxy.port}", iter(range(start, start + step)), counts)
+            await run_batch((usual.port, retrying.port), iter(range(start, start + step)), counts)
             await asyncio.sleep(5)  # pooled connections expire
-            marks.append(footprint(proxy.pid))
-            print(
-                f"{start + step} requests: {marks[-1][0]:.1f} MiB, {marks[-1][1]} descriptors",
-                flush=True,
-            )
-        errors = [line for line in proxy.log().splitlines() if " error " in line]
+            marks.append([footprint(usual.pid), footprint(retrying.pid)])
+            print(f"{start + step} requests: MiB and descriptors {marks[-1]}", flush=True)
+        events = Counter(
+            " ".join(line.split()[1:3]) for line in (usual.log() + retrying.log()).splitlines()
+        )
     server.close()
-    print(dict(counts))
-    assert not errors, errors[:3]
-    assert marks[-1][0] - marks[0][0] < ALLOWED_GROWTH_MIB and marks[-1][1] <= marks[0][1]
-    print("No reply was damaged or crossed, and memory and descriptors are flat.")
+    print(dict(counts), dict(events), sep="\n")
+    assert not answers_given, "a request was sent again after its client had the reply"
+    assert not any(event.startswith("error") for event in events)
+    for (first_mib, first_files), (last_mib, last_files) in zip(marks[0], marks[-1], strict=True):
+        assert last_mib - first_mib < ALLOWED_GROWTH_MIB and last_files <= first_files
+    print("No reply was lost, doubled, damaged or crossed, and memory and descriptors are flat.")
 
 
 if __name__ == "__main__":
