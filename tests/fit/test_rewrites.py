@@ -1,5 +1,6 @@
 import json
 import re
+from pathlib import Path
 
 import jsonschema_rs
 import pytest
@@ -20,6 +21,7 @@ from tests.fit.talk import (
 )
 from toolmend.fit import bodies
 from toolmend.fit.fitted import Unfittable
+from toolmend.fit.rewrites import Rewrite
 
 HI = user("Hi")
 ROUND = [assistant("", call("a")), result("a", "Rain")]
@@ -193,3 +195,9 @@ def test_a_request_past_a_limit_is_not_decoded(monkeypatch, limit):
     monkeypatch.setattr(bodies, limit, 10)
     with pytest.raises(Unfittable, match="too-large"):
         form(chat(*[user("x" * 100_000)] * 11))
+
+
+def test_the_manual_lists_every_rewrite_in_order():
+    manual = (Path(__file__).parents[2] / "docs/fitting.md").read_text("utf-8")
+    table = manual.partition("## Rewrites")[2].partition("###")[0]
+    assert re.findall(r"^\| `(.+?)` \|", table, re.MULTILINE) == list(Rewrite)

@@ -152,7 +152,10 @@ def inline_references(schema: Object) -> Object:
 def basic_keywords(schema: Object) -> Object:
     """One type for each value, and only the keywords that every template knows."""
     basic = _everywhere({"type": "object"} | schema, _basic)
-    return {"properties": {}} | basic
+    return basic | {
+        "properties": basic.get("properties", {}),
+        "required": basic.get("required", []),
+    }
 
 
 def _basic(node: Object) -> Object:
@@ -275,8 +278,6 @@ def schemas_in_descriptions(request: Object) -> Object:
 
 def schema_for_grammar(schema: Object) -> Object:
     """A tool's arguments as part of a larger schema, where its references would point astray."""
-    return (
-        {"type": "object"}
-        | portable_keywords(without_nulls(inline_references(schema)))
-        | ({} if schema else {"properties": {}, "additionalProperties": False})
-    )
+    if not schema:
+        return {"type": "object", "properties": {}, "additionalProperties": False}
+    return {"type": "object"} | portable_keywords(without_nulls(inline_references(schema)))

@@ -10,7 +10,7 @@ from toolmend.fit.calibration import TokenCount
 from toolmend.fit.rewrites import FitPlan
 from toolmend.fit.shapes import RequestShape
 
-# Counted from the first lesson and not from the last use, as the model behind a name can change.
+# Counted from the first request and not from the last, as the model behind a name can change.
 LIFETIME = 30 * 60
 MOST_MODELS = 64
 MOST_SHAPES = 256  # for each model
