@@ -51,7 +51,7 @@ class Router:
             code, word = (503, "stopping") if client.is_stopping else (200, "ok")
             return client.reply(Head.of(code, JSON), dumps({"status": word}))
         trusted = not settings.client_key or has_key(client.headers, settings.client_key)
-        if path in status.PATHS:
+        if path == OWN_PREFIX:
             return await status.serve(self._services, client, trusted=trusted)
         if not trusted and (path.startswith(OWN_PREFIX) or not _is_preflight(client)):
             raise NotForwarded(

@@ -23,7 +23,6 @@ from toolmend.wire.causes import NEVER_RESENT, Cause
 if TYPE_CHECKING:
     from jinja2 import Template
 
-PATHS = ("/_toolmend/", "/_toolmend")
 _HEADERS = {
     "Cache-Control": "no-store",
     "Content-Security-Policy": "default-src 'none'; style-src 'unsafe-inline'",
