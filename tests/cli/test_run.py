@@ -29,10 +29,12 @@ sys.exit(7)
 """
 # Prints each signal that it gets, until it is sent a line.
 LISTEN = """
-import os, signal, sys
+import os, select, signal, sys
 for name in ("SIGINT", "SIGTERM", "SIGHUP", "SIGCONT"):
     signal.signal(getattr(signal, name), lambda *_, name=name: os.write(1, f"{name}\\n".encode()))
 print("ready", os.getpid(), os.environ["OLLAMA_HOST"].rpartition(":")[2], os.isatty(0), flush=True)
+while not select.select([0], [], [], 0.01)[0]:  # a blocking read could delay a handler for good
+    pass
 sys.exit(int(input()))
 """
 

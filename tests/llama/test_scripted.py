@@ -1,11 +1,13 @@
 """The real servers, with scripted models."""
 
 import json
+import subprocess
+import sys
 
 import openai
 import pytest
 
-from tests.support.process import proxy_process
+from tests.support.process import TOOLMEND, proxy_process
 from tests.support.samples import LEAK, OBAN, REQUEST
 from tests.support.servers import MODEL, PATIENCE, llama_server, ollama_server
 from tests.support.upstream import HOST
@@ -59,3 +61,21 @@ def test_the_context_that_ollama_loads():
         assert asking(server).context("roomy:latest", PATIENCE) == 5120
         with pytest.raises(BadUsage, match=r"cannot load absent: .*not found.*plain:latest"):
             asking(server).context("absent", PATIENCE)
+
+
+def test_run_points_the_official_sdks_at_ollama(tmp_path):
+    program = """
+import anthropic, ollama, openai, os
+ask = {"model": os.environ["OPENAI_MODEL"], "messages": [{"role": "user", "content": "Hi."}]}
+print(openai.OpenAI().chat.completions.create(**ask).choices[0].message.content)
+print(anthropic.Anthropic().messages.create(**ask, max_tokens=50).content[0].text)
+print(ollama.chat(**ask).message.content)
+"""
+    with ollama_server(OLLAMA_CONTEXT_LENGTH="4096") as server:
+        server.create(MODEL, "Good morning.")
+        command = [*TOOLMEND, "run", "--upstream", server.url, "--", sys.executable, "-c", program]
+        environment = {"HOME": str(tmp_path), "TMPDIR": str(tmp_path)}
+        done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
+    assert (done.returncode, done.stdout) == (0, "Good morning.\n" * 3), done.stderr
+    warning, summary = done.stderr.splitlines()
+    assert "4096 tokens is too small" in warning and "fitted 0 requests" in summary

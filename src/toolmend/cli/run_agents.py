@@ -32,6 +32,7 @@ _CLAUDE_OTHER_ROUTES = (
 )
 # A client would send these in headers that the proxy does not replace, or prefer them to our key.
 _OTHER_CREDENTIALS = (
+    "ANTHROPIC_AUTH_TOKEN",
     "ANTHROPIC_CUSTOM_HEADERS",
     "CLAUDE_CODE_OAUTH_TOKEN",
     "CODEX_API_KEY",
@@ -60,7 +61,8 @@ class ModelAccess:
 
 def _claude(to: ModelAccess, arguments: Sequence[str], environment: Environment) -> list[str]:
     # With ANTHROPIC_API_KEY, it would ask the user whether to trust that key.
-    for name in ("ANTHROPIC_API_KEY", *_CLAUDE_OTHER_ROUTES):
+    environment["ANTHROPIC_AUTH_TOKEN"] = environment.pop("ANTHROPIC_API_KEY")
+    for name in _CLAUDE_OTHER_ROUTES:
         environment.pop(name, None)
     environment |= dict.fromkeys(_CLAUDE_MODELS, to.model or "")
     # Otherwise the `env` of the user's settings.json outranks all of this.
@@ -140,8 +142,7 @@ def pointed_at(
     environment = {k: v for k, v in inherited.items() if k not in _OTHER_CREDENTIALS}
     environment |= dict.fromkeys(("OPENAI_BASE_URL", "OPENAI_API_BASE"), f"{to.url}/v1")
     environment |= dict.fromkeys(("ANTHROPIC_BASE_URL", "OLLAMA_HOST"), to.url)
-    keys = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN", "OLLAMA_API_KEY")
-    environment |= dict.fromkeys(keys, to.key)
+    environment |= dict.fromkeys(("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "OLLAMA_API_KEY"), to.key)
     if to.model:
         environment |= dict.fromkeys(("OPENAI_MODEL", "ANTHROPIC_MODEL"), to.model)
     _bypass_web_proxy(environment)

@@ -3,7 +3,8 @@
 import logging
 from collections import Counter
 
-_MOST_NAMES = 6
+# Fitting or recovery usually follows these. If not, the agent shows the failure itself.
+_OFTEN_CURED = ("server-error", "failed-attempt")
 
 
 class RunSummary(logging.Handler):
@@ -25,7 +26,7 @@ class RunSummary(logging.Handler):
                 self._recoveries += 1
             case "near-miss":
                 self._near_misses += 1
-            case _ if record.levelno >= logging.WARNING:
+            case event if record.levelno >= logging.WARNING and event not in _OFTEN_CURED:
                 self._warnings += 1
 
     def line(self) -> str:
@@ -47,6 +48,4 @@ def _count(number: int, one: str, many: str) -> str:
 
 
 def _names(counted: Counter[str]) -> str:
-    names = [name for name, _ in counted.most_common(_MOST_NAMES)]
-    more = ", ..." if len(counted) > _MOST_NAMES else ""
-    return f" ({', '.join(names)}{more})" if names else ""
+    return f" ({', '.join(counted)})" if counted else ""
