@@ -4,6 +4,8 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 FUZZ_SECONDS ?= 180
 FUZZ_TARGETS ?= sse tags objects named pythonic custom chat messages responses ollama exact damage leads
+FUZZ_API_TARGETS ?= codec-chat codec-messages codec-responses codec-ollama \
+	translated-replies translated-requests rewrites
 LLAMA_SERVER ?= $(CURDIR)/.llama/server/bin/llama-server
 OLLAMA ?= $(CURDIR)/.llama/ollama/bin/ollama
 GGUF ?= $(CURDIR)/.llama/smol.gguf
@@ -43,10 +45,14 @@ bench: $(VENV)/.base
 	$(BIN)/python -m benchmarks.proxy 'bare=$(BIN)/python -m benchmarks.bare {port} {upstream}'
 	$(BIN)/python -m benchmarks.scaling
 	$(BIN)/python -m benchmarks.stalls
+	$(BIN)/python -m benchmarks.burst
 
 fuzz: $(VENV)/.fuzz
 	for target in $(FUZZ_TARGETS); do \
 		$(BIN)/python -m tests.stress.fuzz $$target -max_total_time=$(FUZZ_SECONDS) || exit; \
+	done
+	for target in $(FUZZ_API_TARGETS); do \
+		$(BIN)/python -m tests.stress.fuzz_apis $$target -max_total_time=$(FUZZ_SECONDS) || exit; \
 	done
 
 soak: $(VENV)/.base
