@@ -65,6 +65,11 @@ def test_quoted_text_decides_nothing(opening, cause):
     assert read(500, opening + "maximum context length, Invalid API Key").cause == cause
 
 
+@pytest.mark.parametrize("body", [b"", b"{}"])
+def test_a_failure_without_words_is_no_refusal(body):
+    assert read_error(500, body).cause == Cause.CRASHED
+
+
 LIMIT = "This model's maximum context length is 8192 tokens. However, "
 
 

@@ -159,7 +159,7 @@ _WORDS = _table(
         r"|(?:Unsupported|Unrecognized|Unknown) (?:param|request argument|field)",
     ),
 )
-_STATUSES_WITHOUT_WORDS = {
+_OTHER_STATUSES = {
     405: Cause.UNKNOWN_ROUTE,
     501: Cause.UNKNOWN_ROUTE,
     502: Cause.CRASHED,
@@ -234,7 +234,9 @@ def _cause(status: int, words: str, labels: str) -> Cause:
     for cause, pattern in _WORDS:
         if pattern.search(words) or pattern.search(labels):
             return cause
-    return _STATUSES_WITHOUT_WORDS.get(status, Cause.OTHER)
+    # A refusal always says something.
+    is_silent_failure = status >= 500 and words in ("", "{}")
+    return _OTHER_STATUSES.get(status, Cause.CRASHED if is_silent_failure else Cause.OTHER)
 
 
 def _count(given: object, pattern: re.Pattern[str], words: str) -> int | None:
