@@ -114,7 +114,9 @@ def test_flat_parameters_say_their_schema_in_words():
     assert list(flat) == ["description"] and '"properties": {"p"' in flat["description"]
 
 
-def test_only_nested_schemas_are_repeated_in_the_description():
+def test_only_schemas_that_templates_cut_short_are_repeated_in_the_description():
     nested = taking(taking(STRING))
     assert json.dumps(nested) in rewritten(nested, "describe-schemas")["description"]
+    named = {"type": "object", "properties": {"description": STRING}}
+    assert json.dumps(named) in rewritten(named, "describe-schemas")["description"]
     assert rewritten(taking(STRING), "describe-schemas")["description"] == "Forecast"

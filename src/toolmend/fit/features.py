@@ -18,7 +18,7 @@ from toolmend.fit.content import (
 from toolmend.fit.fitted import MESSAGES, RESPONSES
 from toolmend.fit.history import Round, has_valid_arguments, is_short_id, rounds
 from toolmend.fit.roles import leading_systems
-from toolmend.fit.schemas import UNIONS, beyond_grammars, children, is_anchored
+from toolmend.fit.schemas import UNIONS, beyond_grammars, children, has_keyword_as_name, is_anchored
 from toolmend.wire.jsonio import Object, as_object, as_text, objects_in
 from toolmend.wire.tools import RESPONSES_DECLARING_ITEMS, TOOL_SEARCH
 
@@ -60,6 +60,7 @@ class Feature(Enum):
     DETAILS_IN_ARRAY = auto()  # properties, or a list of values
     DETAILS_IN_UNION = auto()
     REFERENCE = auto()
+    KEYWORD_AS_NAME = auto()
 
     NAMESPACE = auto()
     CUSTOM_TOOL = auto()
@@ -173,7 +174,10 @@ def _of_function(function: Object) -> Iterator[Feature]:
         yield Feature.NULL_IN_TOOL
     if "description" not in function or not function.get("parameters"):
         yield Feature.BARE_TOOL
-    waiting = [(*child, 0) for child in children(as_object(function.get("parameters")))]
+    schema = as_object(function.get("parameters"))
+    if has_keyword_as_name(schema):
+        yield Feature.KEYWORD_AS_NAME
+    waiting = [(*child, 0) for child in children(schema)]
     while waiting:
         keyword, node, objects_around = waiting.pop()
         if not isinstance(node, dict):
@@ -196,6 +200,8 @@ def _of_keywords(node: Object, keyword: str, objects_around: int) -> Iterator[Fe
     has_choices = "enum" in node or "const" in node
     if has_choices:
         yield Feature.ENUM
+    if has_keyword_as_name(node):
+        yield Feature.KEYWORD_AS_NAME
     if "$ref" in node:
         yield Feature.REFERENCE
     if "properties" in node or "$ref" in node or (has_choices and keyword in _DETAILS_UNDER):

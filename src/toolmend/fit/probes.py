@@ -221,6 +221,10 @@ PROBES = {
     Feature.DETAILS_IN_UNION: FeatureProbe(
         cures=_SPELLED_OUT, schema=lambda s: _taking({"anyOf": [{"type": "string"}, s.record()]})
     ),
+    Feature.KEYWORD_AS_NAME: FeatureProbe(
+        cures=_each(Rewrite.DESCRIBE_SCHEMAS),
+        schema=lambda s: _taking({"type": "string", "description": s.pad("Why")}, "description"),
+    ),
     Feature.REFERENCE: FeatureProbe(
         cures=(
             FitPlan.of(Rewrite.SCHEMA_REFERENCES),

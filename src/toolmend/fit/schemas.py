@@ -20,6 +20,7 @@ _NESTING = _BY_NAME | {"items", "prefixItems", "additionalProperties", "allOf", 
 _COUNTS = ("minLength", "maxLength", "minItems", "maxItems")
 _SCALARS = ("string", "integer", "number", "boolean")
 _BASIC = ("type", "description", "properties", "required", "items", "enum")
+_KEYWORD_NAMES = frozenset({"type", "description", "properties", "required", "nullable"})
 _ANNOTATIONS = ("$schema", "$id", "$comment", "title", "additionalProperties")
 # Classes, lookarounds and lazy repeats, which servers cannot turn into a grammar.
 _BEYOND_GRAMMARS = re.compile(r"\\[A-Za-z0-9/-]|\(\?|[*+?}]\?|.\^(?<!\[\^)|\$.")
@@ -251,8 +252,13 @@ def flat_parameters(schema: Object) -> Object:
     return _with_children(schema, flat)
 
 
+def has_keyword_as_name(node: Object) -> bool:
+    """Some templates take such a property for the keyword, and do not show it."""
+    return not _KEYWORD_NAMES.isdisjoint(as_object(node.get("properties")))
+
+
 def _is_flat(schema: Object) -> bool:
-    return all(
+    return not has_keyword_as_name(schema) and all(
         keyword == "additionalProperties" or (keyword == "properties" and _is_scalar(child))
         for keyword, child in children(schema)
     )
