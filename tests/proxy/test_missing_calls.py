@@ -94,10 +94,6 @@ def seen(port, wire, stream, request=REQUEST):
     reply = ask(port, request | WITH_USAGE, wire, stream=stream)
     assert reply.status == 200
     body = reply.read()
-    if wire is Chat:  # a reply that the proxy wrote has an id of its own
-        body = body.replace(
-            json.loads(body.split(b"\n")[0].removeprefix(b"data:"))["id"].encode(), b"c1"
-        )
     return wire.read_stream(body) if stream else wire.read_whole(body)
 
 

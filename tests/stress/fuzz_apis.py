@@ -19,8 +19,9 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["toolmend.wire", "toolmend.reply", "toolmend.fit"]):
-    from toolmend import Options
     from toolmend.fit.draft import Draft
+
+    from toolmend import Options
     from toolmend.fit.fitted import NO_AMENDMENTS, Fitted, Unfittable
     from toolmend.fit.rewrites import VIA_CHAT, Plan, Rewrite
     from toolmend.repair.verdict import Ending

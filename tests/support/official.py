@@ -32,7 +32,8 @@ def _chat(root, fields, stream):
     calls = message.tool_calls or []
     named = [(call.function.name, json.loads(call.function.arguments)) for call in calls]
     thought = getattr(message, "reasoning_content", "")
-    return Seen(message.content or "", thought, named, [call.id for call in calls], finish)
+    ids, usage = [call.id for call in calls], reply.usage and reply.usage.model_dump()
+    return Seen(message.content or "", thought, named, ids, finish, usage)
 
 
 def _messages(root, fields, stream):
@@ -59,7 +60,10 @@ def _responses(root, fields, stream):
             assert _function_calls(done) == _function_calls(reply.output)
         else:
             reply = client.responses.create(**known, extra_body=fields)
-    return Seen(reply.output_text, "", _function_calls(reply.output), finish=reply.status)
+    parts = (part for i in reply.output if i.type == "reasoning" for part in i.content or [])
+    seen = Seen(reply.output_text, "".join(part.text for part in parts), finish=reply.status)
+    seen.calls, seen.usage = _function_calls(reply.output), reply.usage.model_dump()
+    return seen
 
 
 def _function_calls(items):
@@ -75,6 +79,7 @@ def _ollama(root, fields, stream):
         calls = part.message.tool_calls or []
         seen.calls += [(call.function.name, call.function.arguments) for call in calls]
         seen.finish = part.done_reason
+        seen.usage = {"input_tokens": part.prompt_eval_count, "output_tokens": part.eval_count}
     return seen
 
 

@@ -17,7 +17,7 @@ from toolmend.proxy.settings import Settings
 from toolmend.proxy.status_upstream import warn_if_unreachable
 from toolmend.proxy.transport.listener import listening
 from toolmend.proxy.transport.upstream import Upstream
-from toolmend.repair.formats.markers import markers
+from toolmend.repair.formats.markers import markers, markers_after_block
 
 _LARGE_BLOCK = 2 * 1024 * 1024
 _ALLOCATIONS_PER_COLLECTION = 20_000
@@ -33,7 +33,9 @@ async def serving(settings: Settings) -> AsyncIterator[int]:
             stack.callback(reporter.capture.close)
         upstream = Upstream(settings)
         stack.push_async_callback(upstream.close)
-        markers()  # so that the first reply does not pay for the index
+        markers()  # so that the first reply does not pay for these indexes
+        for next_turn in (False, True):
+            markers_after_block(next_turn=next_turn)
         router = Router(Services(settings, upstream, reporter, Models()))
         yield await stack.enter_async_context(listening(settings, router.serve))
 

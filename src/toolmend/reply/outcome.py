@@ -30,6 +30,7 @@ class Outcome:
     error: ServerError | None
     usage: Usage | None
     choices: int
+    id: str
 
     @property
     def weight(self) -> int:
@@ -65,6 +66,7 @@ class Outcome:
         # Some servers send the same reasoning under two names.
         reasoning = next((name for name in choice.fields if name != CONTENT), "")
         return Turn(
+            id=self.id,
             reasoning=choice.kept_text(reasoning),
             text=choice.kept_text(CONTENT),
             calls=calls,

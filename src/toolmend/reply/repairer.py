@@ -18,6 +18,7 @@ from toolmend.wire.events import (
     Event,
     Failure,
     ForeignCall,
+    Named,
     OtherBlock,
     Over,
     Restated,
@@ -57,6 +58,7 @@ class Repairer:
         self._handling = handling
         self._is_whole = is_whole
         self._total: Usage | None = None  # over all attempts, until the client has been told
+        self._id = ""
         self._is_replaced = False
         self._finales_sent: set[int] = set()
 
@@ -121,7 +123,9 @@ class Repairer:
 
     def outcome(self) -> Outcome:
         choice = self.first_choice()
-        return Outcome(self._request, choice, self.flow, self.error, self.usage, len(self.choices))
+        return Outcome(
+            self._request, choice, self.flow, self.error, self.usage, len(self.choices), self._id
+        )
 
     def _read_other(self, event: Event) -> list[Mark]:
         match event:
@@ -145,6 +149,8 @@ class Repairer:
                 self.choice(event.choice).read_foreign_call()
             case OtherBlock():
                 self.choice(event.choice).read_other_block()
+            case Named():
+                self._id = event.id
             case Signature():
                 self.choice(event.choice).is_signed = True
         return []

@@ -101,6 +101,12 @@ class Counted(Struct, frozen=True, gc=False):
     stands_alone: bool = False
 
 
+class Named(Struct, frozen=True, gc=False):
+    """The server's id for a Chat reply, which stays when the reply is written anew."""
+
+    id: str
+
+
 class Over(Struct, frozen=True, gc=False):
     """The stream's closing frame."""
 
@@ -121,6 +127,7 @@ Event = (
     | OtherBlock
     | End
     | Counted
+    | Named
     | Over
     | Failure
 )
@@ -137,6 +144,7 @@ class WireCall(Struct, frozen=True, gc=False):
 class Turn(Struct, frozen=True, kw_only=True):
     """A complete reply, which any API can write."""
 
+    id: str = ""
     reasoning: str = ""
     text: str = ""
     calls: tuple[WireCall, ...] = ()

@@ -16,6 +16,7 @@ from toolmend.wire.events import (
     Event,
     Failure,
     ForeignCall,
+    Named,
     OtherBlock,
     Over,
     Place,
@@ -59,6 +60,7 @@ class _ChatChoice(msgspec.Struct, gc=False):
 
 class _Completion(msgspec.Struct, gc=False):
     choices: list[_ChatChoice] | None = None
+    id: Any = None
     usage: Any = None
     error: Any = None
     object: Any = None
@@ -99,6 +101,7 @@ class ChatDecoder(Decoder):
         is_delta = key == "delta"
         if reply.choices and not self._seen.first_frame:
             self._seen.first_frame = data
+            events.append(Named(as_text(reply.id)))
             self.must_end = self._is_ollama = reply.system_fingerprint == _OLLAMA
         for position, part in enumerate(reply.choices or ()):
             choice = (part.index or 0) if is_delta else position

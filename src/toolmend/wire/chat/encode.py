@@ -60,6 +60,14 @@ class ChatWriter(Writer):
             "model": request.model,
         }
 
+    def stream(self, turn: Turn) -> bytes:
+        self._take_id(turn)
+        return super().stream(turn)
+
+    def _take_id(self, turn: Turn) -> None:
+        if turn.id and not self.has_begun:
+            self._envelope["id"] = turn.id
+
     def _opening(self) -> bytes:
         return EVENTS.format(chunk(self._envelope, {"role": "assistant", CONTENT: ""}))
 
@@ -81,6 +89,7 @@ class ChatWriter(Writer):
         return EVENTS.format(body)
 
     def body(self, turn: Turn) -> Object:
+        self._take_id(turn)
         message: Object = {"role": "assistant", CONTENT: turn.text or (None if turn.calls else "")}
         if turn.reasoning:
             message[_REASONING] = turn.reasoning
