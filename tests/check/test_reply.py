@@ -2,6 +2,7 @@
 
 import json
 import random
+import re
 
 import pytest
 
@@ -9,6 +10,7 @@ from toolmend.check.apis.chat import CHAT
 from toolmend.check.client import Chunk, Response
 from toolmend.check.finding import Finding
 from toolmend.check.judge import Judge, Wanted
+from toolmend.check.markup import find_markup
 from toolmend.check.probes import kit
 from toolmend.redact import Redactor
 
@@ -153,6 +155,18 @@ def test_any_framing_and_any_cut_into_reads(newline):
 )
 def test_stream_faults(events, reason):
     assert reason in verdict(stream(events), streamed=True)
+
+
+@pytest.mark.parametrize(
+    "marker",
+    [
+        *("<tool-call>", "<functioncall>", "<tool_call\n", '<tools>{"a"', "<|DSML|calls>"),
+        *("<｜GCML｜calls>", "[TOOL_CALLS f", "[TOOL_REQUEST]", "<longcat_tool_call>"),
+    ],
+)
+def test_variants_of_call_markup_are_noticed(marker):
+    assert find_markup(f"Wait. {marker}") is not None
+    assert find_markup(f"Wait. {re.sub(r'[^A-Za-z]', ' ', marker)}") is None
 
 
 def test_a_streamed_request_needs_a_stream():
