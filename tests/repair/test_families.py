@@ -72,6 +72,10 @@ def test_every_row_has_a_renderer():
     assert len(RENDER) == 50
 
 
+def test_every_row_says_where_it_comes_from():
+    assert [f.name for f in FAMILIES if not (f.template or f.source or f.parsers)] == []
+
+
 @every_family
 @fewer_examples
 @given(arguments=st.dictionaries(keys, values, max_size=3))
