@@ -10,9 +10,17 @@ from tests.support.text import calls_in, read_in_pieces, request_for
 from toolmend import Options
 
 ROOT = Path(__file__).parents[2]
+WORD_LIST = {"type": "array", "items": {"type": "string"}}
 REQUEST = request_for(
     [
-        tool("stow", ["hold", "cargo"], hold="string", cargo="string", tonnes="integer"),
+        tool(
+            "stow",
+            ["hold", "cargo"],
+            hold="string",
+            cargo="string",
+            tonnes="integer",
+            marks=WORD_LIST,
+        ),
         tool("hail", ["call_sign"], call_sign="string"),
         tool("muster"),
     ]
@@ -64,7 +72,9 @@ def hostile_value(rng, family):
 
 def some_calls(rng, value, fewest=1):
     def call():
-        stow = {"hold": value(), "cargo": value()} | rng.choice([{}, {"tonnes": 3}])
+        stow = {"hold": value(), "cargo": value()} | rng.choice(
+            [{}, {"tonnes": 3}, {"marks": [value(), value()]}]
+        )
         return rng.choice([("stow", stow), ("hail", {"call_sign": value()}), ("muster", {})])
 
     return [call() for _ in range(rng.randint(fewest, 3))]

@@ -35,7 +35,7 @@ _DEBRIS = re.compile(
 _CALL_SIGN = re.compile(
     r"\[ARGS\]|\[TOOL_CALLS\]|\bto=\w|<\|constrain\|>|<\|message\|>\s*\{"
     r"""|name["']\s*:\s*["'](?P<member>[\w.:/-]{1,128})"""
-    r"|(?<![\w.-])(?P<head>[\w.-]{1,128}+)\n?\{"
+    r"|(?<![\w.-])(?P<head>[\w.-]{1,128}+)(?=(?:[<\[][^\s{]{0,64}+)?\n?\{)"
 )
 
 

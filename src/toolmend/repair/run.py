@@ -65,7 +65,7 @@ class Run:
         self.drafts: list[Draft] = []
         self.texts: list[str] = []  # of the blocks
         self.surplus_closers: set[str] = set()
-        self.value_end: Pattern | None = None  # how a call in tags ends its last value
+        self.value_end: Pattern | None = None  # how a call with raw values ends
         self.last_value = LastValue.NONE
         self._request = request
         self._options = options

@@ -34,7 +34,7 @@ class Delimited(Grammar):
         arguments = yield from reader.read_container(run.named(name), 1)
         if not reader.after_bare_text:  # where the brace before it may be the text's own
             yield from skip_surplus_brace(run.cursor)
-        return Block([Draft(name, arguments)])
+        return Block([Draft(name, arguments)], value_end=pattern(f"}} {run.shape.closer}"))
 
 
 class _ValueReader:

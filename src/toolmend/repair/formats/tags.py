@@ -221,7 +221,7 @@ class _CallReader:
             raise Malformed
         framed = tags.framed and not is_written_inline(pairs)
         has_strange_key = any(self._schema.rules_out(pair.key) for pair in pairs[1:])
-        if framed and has_strange_key and not all(is_framed(p) for p in pairs if p.closed):
+        if has_strange_key and any(self._seems_cut(p, framed=framed) for p in pairs if p.closed):
             raise Malformed  # more likely a value holds its own closer
         arguments: dict[str, Any] = {}
         for pair in pairs:
@@ -233,6 +233,11 @@ class _CallReader:
                 text = without_layout(pair.text)
             put_once(arguments, pair.key, Raw(text, pair.flag))
         return arguments
+
+    def _seems_cut(self, pair: Pair, *, framed: bool) -> bool:
+        text, is_text = pair.text.strip(), "string" in self._schema.member(pair.key).types
+        is_open = text.startswith(("[", "{")) != text.endswith(("]", "}"))
+        return (is_open and not is_text) or (framed and not is_framed(pair))
 
     def _check_nothing_swallowed(self) -> None:
         """Where a closer or an opener is lost, two values read as one."""
@@ -260,12 +265,12 @@ def _patterns(tags: Tags, shape: Shape) -> TagPatterns:
     parameter = f"{tags.parameter}( {tags.value},)" if tags.value else tags.parameter
     wrapper_end = shape.any_closer.notation if shape.any_closer else ""
     own = {
+        "close_parameter": tags.parameter_end,
+        "close_function": tags.function_end,
+        "close_wrapper": wrapper_end,  # before the openers, since beam's begins with one
         "open_parameter": parameter,
         "open_function": tags.function,
         "open_wrapper": shape.opener,
-        "close_parameter": tags.parameter_end,
-        "close_function": tags.function_end,
-        "close_wrapper": wrapper_end,
     }
     # Other documents have tags of the same names, and their closers must not end a value.
     alike = {
