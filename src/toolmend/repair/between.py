@@ -7,7 +7,7 @@ from toolmend.repair.formats.markers import STOP_TOKEN, TOKEN_CLOSER, Entry, mar
 from toolmend.repair.formats.shape import CLOSES_CALL, CLOSES_SECTION, Bare, has_opener
 from toolmend.repair.formats.table import THINK_CLOSERS
 from toolmend.repair.pattern import Pattern, pattern
-from toolmend.repair.run import Progress, Run, Wrapper
+from toolmend.repair.run import BlockState, Run, Wrapper
 from toolmend.repair.verdict import Rule
 
 Start = tuple[Entry, Match]
@@ -57,7 +57,7 @@ def _marked_start(cursor: Cursor) -> Reading[Start | None]:
 def read_gap(run: Run) -> Reading[Start | Sequel]:
     """Read on from a block's end, to the next block or to whatever ends the run."""
     cursor = run.cursor
-    if run.progress is Progress.BROKEN and (start := (yield from _skip_broken_block(run))):
+    if run.state is BlockState.BROKEN and (start := (yield from _skip_broken_block(run))):
         return start
     sequel = Sequel.PROSE
     after_thinking: int | None = None
@@ -83,7 +83,7 @@ def _meet_prose(run: Run, sequel: Sequel, after_thinking: int | None) -> Reading
         run.cursor.rewind(after_thinking)  # the run was a draft; the answer starts there
         run.end = after_thinking
         return Sequel.PROSE
-    if run.progress is Progress.UNENDED:
+    if run.state is BlockState.UNENDED:
         run.break_off()
         return (yield from read_gap(run))
     return sequel
@@ -98,7 +98,7 @@ def _take_closer(run: Run) -> Reading[bool]:
         closer = yield from cursor.peek(_CLOSER_WITHOUT_BRACKET)
         if closer is None or not CLOSES_CALL.search(closer[0]):
             return False
-        if run.progress is Progress.UNENDED and not closer[0].endswith("\n"):
+        if run.state is BlockState.UNENDED and not closer[0].endswith("\n"):
             return False  # the reply may have been cut off in it
         cursor.pos = closer.end()
     if len(run.surplus_closers) < _MOST_SURPLUS_CLOSERS:
@@ -114,7 +114,7 @@ def _take_token(run: Run) -> Reading[bool]:
     if not (yield from cursor.take(TOKEN_CLOSER)):
         token = (yield from cursor.take(STOP_TOKEN)) or (yield from cursor.take(_LAST_SEMICOLON))
         return token is not None
-    if run.progress is not Progress.UNENDED:
+    if run.state is not BlockState.UNENDED:
         run.saw_closer(of_wrapper=True, outermost=run.wrapper is Wrapper.UNMARKED)
     return True
 
@@ -140,7 +140,7 @@ def _skip_broken_block(run: Run) -> Reading[Start | None]:
 def _take_own_closer(run: Run) -> Reading[bool]:
     shape = run.shape
     for notation in (shape.inner, shape.closer):
-        if run.progress is Progress.CLOSED and "```" in notation:
+        if run.state is BlockState.CLOSED and "```" in notation:
             continue  # this one opens another fence
         if notation and (yield from run.cursor.take(pattern(notation))):
             run.saw_closer(of_wrapper=True, outermost=notation is shape.closer)

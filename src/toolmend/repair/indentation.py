@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from toolmend.repair.errors import Malformed
-from toolmend.repair.formats.shape import Draft
+from toolmend.repair.formats.shape import WrittenCall
 from toolmend.repair.values import Raw, Tree
 
 _INDENTATION = re.compile(r"[ \t]*(?:[-+*] +|\d{1,9}[.)] +)?")
@@ -17,7 +17,7 @@ def block_indentation(line: str) -> str:
     return re.sub(r"\S", " ", line) if is_indented else ""
 
 
-def has_indented_value(drafts: list[Draft], text: str, indentation: str) -> bool:
+def has_indented_value(drafts: list[WrittenCall], text: str, indentation: str) -> bool:
     """Whether a value's later lines begin with what may be their own or the whole block's."""
     lines = text.split("\n")[1:] if indentation else []
     if not lines or not all(line.startswith(indentation) for line in lines if line.strip()):

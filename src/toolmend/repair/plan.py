@@ -8,7 +8,7 @@ from toolmend.repair.formats.shape import LastValue
 from toolmend.repair.ids import new_id, numbered_ids
 from toolmend.repair.options import Options, Remedy
 from toolmend.repair.request import Request
-from toolmend.repair.run import Evidence, Progress, Run, Wrapper
+from toolmend.repair.run import BlockState, Certainty, Run, Wrapper
 from toolmend.repair.verdict import CONTENT, FAILURES, Call, Ending, Rule, Verdict
 
 NEVER = sys.maxsize
@@ -65,7 +65,7 @@ class CallPlan:
             self._released = run.cursor.furthest
         rule = self._rule_for(run) or (Rule.EARLIER_CALL if self.runs else Rule.NOT_AT_END)
         self.verdict = self._near_miss(run, rule)
-        if is_draft or not (run.has_call or run.evidence is Evidence.ATTEMPT):
+        if is_draft or not (run.has_call or run.certainty is Certainty.ATTEMPT):
             return
         self._has_call |= run.has_call
         self._failed_tools.update(filter(None, run.tools))
@@ -92,7 +92,7 @@ class CallPlan:
         self._obstacle, self._has_call = None, False
 
     def abandon(self, run: Run | None, rule: Rule) -> None:
-        if run is not None and run.evidence > Evidence.TEXT:
+        if run is not None and run.certainty > Certainty.TEXT:
             run.refuse(rule)
             self.verdict = self._near_miss(run, self._rule_for(run))
         self.rule_out(rule)
@@ -139,7 +139,7 @@ class CallPlan:
     def _doubt_about(self, run: Run, sequel: Sequel) -> Rule | None:
         if not run.has_markers:
             return Rule.NOT_AT_END
-        goes_on = run.progress is not Progress.CLOSED and run.cursor.is_at(_GOES_ON)
+        goes_on = run.state is not BlockState.CLOSED and run.cursor.is_at(_GOES_ON)
         if goes_on or run.last_value is LastValue.UNCLOSED or sequel is Sequel.NEXT_MESSAGE:
             return Rule.MALFORMED
         too_large = run.end - self.runs[0].start > self._options.max_held
@@ -160,7 +160,7 @@ class CallPlan:
                 family = first.family_name
                 return Verdict(family=family, calls=calls, field=self._field, start=first.start)
         is_held = last.holding or not self._request.recovering
-        is_attempt = last.evidence is Evidence.ATTEMPT and last.rule in FAILURES
+        is_attempt = last.certainty is Certainty.ATTEMPT and last.rule in FAILURES
         start = first.start if is_held and is_attempt else None
         return self._near_miss(last, last.rule, last.remedy, start)
 

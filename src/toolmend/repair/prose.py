@@ -13,7 +13,7 @@ from toolmend.repair.formats.shape import CLOSES_VALUE
 from toolmend.repair.pattern import pattern
 from toolmend.repair.quotation import Quotation
 from toolmend.repair.request import Toolset
-from toolmend.repair.run import Progress, Run
+from toolmend.repair.run import BlockState, Run
 from toolmend.repair.verdict import Rule
 
 ANY_CLOSER = pattern(f"(</{{tag}}>,{TOKEN_CLOSER.notation})")
@@ -103,7 +103,7 @@ class Prose:
     def pass_run(self, run: Run) -> None:
         """Markdown inside a block is data, so only the layout after it counts."""
         self._around_runs |= self._elements.names
-        left_open = "```" in run.shape.opener and run.progress is not Progress.CLOSED
+        left_open = "```" in run.shape.opener and run.state is not BlockState.CLOSED
         if not left_open and run.rule not in (Rule.MALFORMED, Rule.INCOMPLETE):
             self._read(_RUN + self._cursor.slice(run.end))
             self._read_to = self._cursor.offset

@@ -25,7 +25,7 @@ _CODE_LINES = re.compile(r"(?:[^`~\n]*+\n)++")
 _INLINE = re.compile(r"`+|\\+|[^`\\]+")
 
 
-class _Span(Enum):
+class _InlineCode(Enum):
     """What is known of the inline code that is open."""
 
     EMPTY = auto()
@@ -46,7 +46,7 @@ class Quotation:
         self._on_fence_line = False
         self._empty_item = False
         self._span = 0  # length of the backtick run that opened inline code
-        self._in_span = _Span.EMPTY
+        self._in_span = _InlineCode.EMPTY
         self._ticks = 0  # length of the run that is being read
         self._after_word = False  # at the start of that run
         self._lazy = False  # the line is in a block quote without having its mark
@@ -69,10 +69,10 @@ class Quotation:
 
     def hide_block(self) -> None:
         """Note that a block starts at this point, which is quoted."""
-        if self._lazy or (self._span and self._in_span is _Span.STRAY):
+        if self._lazy or (self._span and self._in_span is _InlineCode.STRAY):
             self.doubtful = True
         elif self._span and not self._in_quoted_block():
-            self._in_span = _Span.BLOCK
+            self._in_span = _InlineCode.BLOCK
 
     def _in_quoted_block(self) -> bool:
         return bool(self.fence or self._indented or _BLOCK_QUOTE in self._containers)
@@ -95,8 +95,8 @@ class Quotation:
         self._end_ticks()
         self._on_plain_text("\n")
         self._head, self._escaped, self._after_word = "", False, False
-        if self._in_span is _Span.TEXT:
-            self._in_span = _Span.STRAY
+        if self._in_span is _InlineCode.TEXT:
+            self._in_span = _InlineCode.STRAY
 
     def _extend(self, text: str) -> None:
         if self._head is not None:
@@ -131,8 +131,8 @@ class Quotation:
             self._empty_item = bool(opened and opened[-1] and not line)
             self._indented = _indent(line) >= _CODE_INDENT
             self._paragraph = not (fence or ends or heading or self._indented)
-            self.doubtful |= self._in_span is _Span.BLOCK
-            self._span, self._in_span = 0, _Span.EMPTY
+            self.doubtful |= self._in_span is _InlineCode.BLOCK
+            self._span, self._in_span = 0, _InlineCode.EMPTY
         if fence:
             self.fence, self._on_fence_line = fence[1], fence[1][0] == "`"
         else:
@@ -184,13 +184,15 @@ class Quotation:
             self._after_word = token[-1].isalnum()
             if not self._span:
                 self._on_plain_text("." if _BLOCK_QUOTE in self._containers else token)
-            elif self._in_span is _Span.EMPTY and not token.isspace():
-                self._in_span = _Span.TEXT
+            elif self._in_span is _InlineCode.EMPTY and not token.isspace():
+                self._in_span = _InlineCode.TEXT
 
     def _end_ticks(self) -> None:
         if self._ticks and self._span in (0, self._ticks):
             self._span = self._ticks - self._span
-            self._in_span = _Span.STRAY if self._span and self._after_word else _Span.EMPTY
+            self._in_span = (
+                _InlineCode.STRAY if self._span and self._after_word else _InlineCode.EMPTY
+            )
             self._on_plain_text("`")
         self._ticks = 0
 

@@ -7,7 +7,7 @@ from typing import Any
 from toolmend.repair.cursor import Cursor, Match, Reading
 from toolmend.repair.errors import Incomplete, Malformed
 from toolmend.repair.formats.markers import Entry
-from toolmend.repair.formats.shape import Bare, Block, Draft, LastValue, has_opener
+from toolmend.repair.formats.shape import Bare, Block, LastValue, WrittenCall, has_opener
 from toolmend.repair.indentation import block_indentation, has_indented_value
 from toolmend.repair.options import Options, Remedy
 from toolmend.repair.pattern import Pattern
@@ -19,7 +19,7 @@ from toolmend.repair.verdict import FAILURES, Ending, Rule
 _MARKER = re.compile(r"<[^<>]{1,64}>|\[[A-Z_]{1,32}\]")
 
 
-class Evidence(IntEnum):
+class Certainty(IntEnum):
     """How sure it is that a call was meant. It only grows."""
 
     TEXT = auto()  # ordinary text that began like a call
@@ -36,7 +36,7 @@ class Wrapper(Enum):
     LOST = auto()  # so its closer must still come
 
 
-class Progress(Enum):
+class BlockState(Enum):
     """How far the current block has got."""
 
     UNENDED = auto()  # nothing marks its end yet, or that of a block before it
@@ -55,14 +55,14 @@ class Run:
         self.first = entry
         self.family, self.shape = entry
         self.start = self.end = cursor.offset  # the end is that of its last visible character
-        self.evidence = Evidence.TEXT
+        self.certainty = Certainty.TEXT
         self.wrapper = Wrapper.UNMARKED if entry.shape.bare is Bare.WHOLE else Wrapper.ABSENT
-        self.progress = Progress.ENDED
+        self.state = BlockState.ENDED
         self.rule: Rule | None = None
         self.remedy: Remedy | None = None
         self.holding = True
         self.tools: list[str | None] = []  # for each name, also in blocks that then broke
-        self.drafts: list[Draft] = []
+        self.drafts: list[WrittenCall] = []
         self.texts: list[str] = []  # of the blocks
         self.surplus_closers: set[str] = set()
         self.value_end: Pattern | None = None  # how a call with raw values ends
@@ -77,7 +77,7 @@ class Run:
     @property
     def has_call(self) -> bool:
         """Whether it holds a complete call to a tool that could be run."""
-        return len(self.drafts) > (1 if self.progress is Progress.UNENDED else 0)
+        return len(self.drafts) > (1 if self.state is BlockState.UNENDED else 0)
 
     @property
     def has_markers(self) -> bool:
@@ -102,11 +102,11 @@ class Run:
             self.rule, self.remedy = rule, remedy
         elif remedy is not self.remedy:
             self.remedy = None  # it would only uncover this refusal
-        is_attempt = self.evidence is Evidence.ATTEMPT
+        is_attempt = self.certainty is Certainty.ATTEMPT
         self.holding &= self._request.recovering and is_attempt and rule in FAILURES
 
     def break_off(self, rule: Rule = Rule.MALFORMED) -> None:
-        self.progress = Progress.BROKEN
+        self.state = BlockState.BROKEN
         self.refuse(rule)
 
     def read_block(self, entry: Entry, start: Match) -> Reading[None]:
@@ -117,7 +117,7 @@ class Run:
         cursor.pos = start.end("body")
         try:
             block = yield from self.shape.grammar.read(self, start)
-            self.evidence = max(self.evidence, Evidence.MARKUP)
+            self.certainty = max(self.certainty, Certainty.MARKUP)
             self.texts.append(text := cursor.slice(begins).rstrip())
             self.end = begins + len(text)
             self._accept_block(block, may_be_repeat=may_be_repeat)
@@ -126,12 +126,12 @@ class Run:
         except Malformed as error:
             self.break_off(Rule.INCOMPLETE if isinstance(error, Incomplete) else Rule.MALFORMED)
         else:
-            unended = earlier is Progress.UNENDED or not block.ended
-            self.progress = Progress.UNENDED if unended else Progress.ENDED
+            unended = earlier is BlockState.UNENDED or not block.ended
+            self.state = BlockState.UNENDED if unended else BlockState.ENDED
 
     def lacks_head(self) -> None:
         """The opener is there, and no call that any family writes follows it."""
-        self.evidence = Evidence.ATTEMPT
+        self.certainty = Certainty.ATTEMPT
         self.break_off()
 
     def named(self, name: str) -> Schema:
@@ -143,7 +143,7 @@ class Run:
             remedy = Remedy.UNDECLARED if helps and request.allowed is None else None
             self.refuse(Rule.UNDECLARED if request.tools.names else Rule.NO_TOOLS, remedy)
         else:
-            self.evidence = max(self.evidence, Evidence.MARKUP)
+            self.certainty = max(self.certainty, Certainty.MARKUP)
             if request.allowed is not None and tool not in request.allowed:
                 self.refuse(Rule.NOT_CHOSEN)
         if len(self.tools) > 1 and not request.parallel:
@@ -152,18 +152,18 @@ class Run:
 
     def saw_closer(self, *, of_wrapper: bool, outermost: bool = False) -> None:
         if outermost:
-            self.progress = Progress.CLOSED
-        elif self.progress in (Progress.UNENDED, Progress.ENDED):
-            self.progress = Progress.PART_CLOSED
+            self.state = BlockState.CLOSED
+        elif self.state in (BlockState.UNENDED, BlockState.ENDED):
+            self.state = BlockState.PART_CLOSED
         if (of_wrapper and self.wrapper is Wrapper.LOST) or (outermost and self.wrapped):
             self.wrapper = Wrapper.ABSENT
 
     def finish(self, ending: Ending) -> None:
         """No more blocks will come. A run that prose follows has ended cleanly."""
-        lacks_closer = self.shape.closer and self.progress is not Progress.CLOSED
+        lacks_closer = self.shape.closer and self.state is not BlockState.CLOSED
         if ending is Ending.CUT or (ending is Ending.UNCERTAIN and lacks_closer):
             self.overrule(Rule.TRUNCATED)
-        elif self.progress is Progress.UNENDED:
+        elif self.state is BlockState.UNENDED:
             self.refuse(Rule.INCOMPLETE)
         elif self.wrapper is Wrapper.LOST:
             self.refuse(Rule.WEAK_EVIDENCE)
@@ -176,25 +176,25 @@ class Run:
 
     def _follows_closer(self) -> bool:
         # Where a block has no head, any closer ends it.
-        is_closed = self.progress is Progress.PART_CLOSED and not self.shape.head
-        return is_closed or self.progress is Progress.CLOSED
+        is_closed = self.state is BlockState.PART_CLOSED and not self.shape.head
+        return is_closed or self.state is BlockState.CLOSED
 
-    def _begin_block(self, entry: Entry, *, opened: bool) -> Progress:
+    def _begin_block(self, entry: Entry, *, opened: bool) -> BlockState:
         """Returns how far the block before had got."""
-        earlier, self.progress = self.progress, Progress.ENDED
+        earlier, self.state = self.state, BlockState.ENDED
         if self.wrapper is Wrapper.UNMARKED:
-            if earlier is Progress.CLOSED and opened and not self.shape.opener:
+            if earlier is BlockState.CLOSED and opened and not self.shape.opener:
                 self.wrapper = Wrapper.ABSENT  # its closer shows that it only lost its opener
-            elif entry != self.first or earlier is Progress.CLOSED:
+            elif entry != self.first or earlier is BlockState.CLOSED:
                 self.refuse(Rule.WEAK_EVIDENCE)
-        if earlier is Progress.UNENDED and self.drafts and not self.drafts[-1].arguments:
+        if earlier is BlockState.UNENDED and self.drafts and not self.drafts[-1].arguments:
             self.refuse(Rule.MALFORMED)  # a doubled opener is no call of its own
         self.family, self.shape = entry
         shape = self.shape
         if self.wrapper is not Wrapper.UNMARKED:
             self.wrapper = self._wrapper_of_block(opened=opened)
         if self.wrapped or shape.bare is Bare.LINE:
-            self.evidence = Evidence.ATTEMPT
+            self.certainty = Certainty.ATTEMPT
         if self.cursor.offset == self.start and self.wrapper in (Wrapper.ABSENT, Wrapper.LOST):
             stands_alone = shape.bare is not Bare.CHAINED and self.cursor.starts_line()
             if not stands_alone:
@@ -218,7 +218,7 @@ class Run:
             return tool
         if self._options.repair_undeclared and self._may_invent(name):
             return name.removeprefix(NAMESPACE)
-        is_marked = self.evidence is Evidence.ATTEMPT and not self.shape.declared_only
+        is_marked = self.certainty is Certainty.ATTEMPT and not self.shape.declared_only
         return tools.ending_with(name) if is_marked else None
 
     def _accept_block(self, block: Block, *, may_be_repeat: bool) -> None:
@@ -237,7 +237,7 @@ class Run:
             self.refuse(Rule.MALFORMED)  # this may be the earlier value's closer, and all else data
         self.value_end = block.value_end or self.value_end
 
-    def _accept(self, draft: Draft) -> None:
+    def _accept(self, draft: WrittenCall) -> None:
         tools = self._request.tools
         tool = self._tool(draft.name)
         if tool is None:
@@ -250,7 +250,7 @@ class Run:
         elif _is_declaration(arguments, schema) or not is_complete:
             self.refuse(Rule.WEAK_EVIDENCE)
         else:
-            self.drafts.append(Draft(tool, arguments, draft.number))
+            self.drafts.append(WrittenCall(tool, arguments, draft.number))
 
 
 def _is_declaration(arguments: dict[str, Any], schema: Schema) -> bool:

@@ -24,7 +24,7 @@ from toolmend.repair.pattern import pattern, uncaptured
 from toolmend.repair.plan import NEVER, CallPlan
 from toolmend.repair.prose import ANY_CLOSER, Prose
 from toolmend.repair.request import Request
-from toolmend.repair.run import Evidence, Run
+from toolmend.repair.run import Certainty, Run
 from toolmend.repair.thinking import ThinkTags
 from toolmend.repair.verdict import CONTENT, Ending, Rule, Verdict
 
@@ -317,7 +317,7 @@ class Scanner:
     def _read_run(self, start: Start) -> Reading[None]:
         run = self._open_run(start[0])
         yield from run.read_block(*start)
-        if run.evidence > Evidence.TEXT:
+        if run.certainty > Certainty.TEXT:
             yield from self._finish_run(run)
             return
         self._run = None

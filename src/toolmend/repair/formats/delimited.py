@@ -6,7 +6,7 @@ from typing import Any
 from toolmend.repair.cursor import Match, Reading
 from toolmend.repair.errors import Malformed, NonFinite, TooDeep
 from toolmend.repair.formats.brackets import expect, skip_string, skip_surplus_brace
-from toolmend.repair.formats.shape import Block, Candidate, Draft, Grammar
+from toolmend.repair.formats.shape import Block, Candidate, Grammar, WrittenCall
 from toolmend.repair.literals import parse_literal, parse_scalar, put_once
 from toolmend.repair.pattern import pattern
 from toolmend.repair.schema import Schema
@@ -34,7 +34,7 @@ class Delimited(Grammar):
         arguments = yield from reader.read_container(run.named(name), 1)
         if not reader.after_bare_text:  # where the brace before it may be the text's own
             yield from skip_surplus_brace(run.cursor)
-        return Block([Draft(name, arguments)], value_end=pattern(f"}} {run.shape.closer}"))
+        return Block([WrittenCall(name, arguments)], value_end=pattern(f"}} {run.shape.closer}"))
 
 
 class _ValueReader:

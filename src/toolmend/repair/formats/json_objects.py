@@ -11,7 +11,7 @@ from toolmend.repair.cursor import Match, Reading
 from toolmend.repair.errors import Incomplete, Malformed
 from toolmend.repair.formats.brackets import expect, skip_surplus_brace
 from toolmend.repair.formats.named_json import read_json_arguments
-from toolmend.repair.formats.shape import Block, Candidate, Draft, Grammar
+from toolmend.repair.formats.shape import Block, Candidate, Grammar, WrittenCall
 from toolmend.repair.pattern import Pattern, pattern
 
 _KEY = pattern(
@@ -50,14 +50,14 @@ class JsonObjects(Grammar):
         cursor.pos += 1
         return Block(drafts)
 
-    def _read_call(self, run: Candidate) -> Reading[Draft]:
+    def _read_call(self, run: Candidate) -> Reading[WrittenCall]:
         fields: dict[str, Any] = {}
         yield from self._read_fields(run, fields, outermost=True)
         yield from skip_surplus_brace(run.cursor)
         optional = self.arguments_optional and run.wrapped
         if "name" not in fields or not ("arguments" in fields or optional):
             raise Malformed
-        return Draft(fields["name"], fields.get("arguments", {}))
+        return WrittenCall(fields["name"], fields.get("arguments", {}))
 
     def _read_fields(
         self, run: Candidate, fields: dict[str, Any], *, outermost: bool

@@ -2,7 +2,7 @@
 
 from toolmend.repair.cursor import Match, Reading
 from toolmend.repair.formats.brackets import expect, read_object, skip_string
-from toolmend.repair.formats.shape import Block, Candidate, Draft, Grammar
+from toolmend.repair.formats.shape import Block, Candidate, Grammar, WrittenCall
 from toolmend.repair.literals import parse_literal
 from toolmend.repair.values import read_arguments
 
@@ -15,7 +15,7 @@ class NamedJson(Grammar):
         name = head["name"]
         run.named(name)
         arguments = yield from read_json_arguments(run, is_last=True)
-        return Block([Draft(name, arguments, head.groupdict().get("number"))])
+        return Block([WrittenCall(name, arguments, head.groupdict().get("number"))])
 
 
 def read_json_arguments(run: Candidate, *, is_last: bool) -> Reading[dict[str, object]]:

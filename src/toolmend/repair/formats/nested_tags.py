@@ -5,7 +5,7 @@ from typing import Any
 
 from toolmend.repair.cursor import Match, Reading
 from toolmend.repair.errors import Malformed, TooDeep
-from toolmend.repair.formats.shape import Block, Candidate, Draft, Grammar
+from toolmend.repair.formats.shape import Block, Candidate, Grammar, WrittenCall
 from toolmend.repair.literals import put_once
 from toolmend.repair.pattern import pattern
 from toolmend.repair.schema import Schema
@@ -30,7 +30,7 @@ class NestedTags(Grammar):
         arguments: dict[str, Any] = {}
         for key, value in children:
             put_once(arguments, key, value)
-        return Block([Draft(name, arguments)], ended=bool(ended))
+        return Block([WrittenCall(name, arguments)], ended=bool(ended))
 
     def _read_children(self, run: Candidate, schema: Schema, depth: int) -> Reading[list[Any]]:
         cursor = run.cursor

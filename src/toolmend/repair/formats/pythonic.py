@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from toolmend.repair.cursor import Match, Reading
 from toolmend.repair.errors import Malformed
 from toolmend.repair.formats.brackets import skip_brackets
-from toolmend.repair.formats.shape import Block, Candidate, Draft, Grammar
+from toolmend.repair.formats.shape import Block, Candidate, Grammar, WrittenCall
 from toolmend.repair.literals import parse_keywords
 from toolmend.repair.pattern import pattern
 
@@ -32,7 +32,7 @@ class Pythonic(Grammar):
         cursor.pos += char == "]"
         return Block(drafts, ended=char == "]")
 
-    def _read_call(self, run: Candidate) -> Reading[Draft]:
+    def _read_call(self, run: Candidate) -> Reading[WrittenCall]:
         cursor = run.cursor
         call = yield from cursor.peek(_CALL)
         if call is None:
@@ -43,4 +43,4 @@ class Pythonic(Grammar):
         start = cursor.offset
         if (yield from skip_brackets(cursor, run.max_depth)):
             raise Malformed
-        return Draft(name, parse_keywords(cursor.slice(start), run.max_depth))
+        return WrittenCall(name, parse_keywords(cursor.slice(start), run.max_depth))

@@ -31,7 +31,7 @@ class Bare(Enum):
 
 
 @dataclass
-class Draft:
+class WrittenCall:
     """A call as it was written."""
 
     name: str
@@ -49,7 +49,7 @@ class LastValue(Enum):
 
 @dataclass
 class Block:
-    drafts: list[Draft]
+    drafts: list[WrittenCall]
     ended: bool = True  # it has its own closer, and so needs no wrapper's
     last_value: LastValue = LastValue.NONE
     value_end: Pattern | None = None  # if this comes later, the last value may have run up to it

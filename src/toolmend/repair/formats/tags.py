@@ -13,10 +13,10 @@ from toolmend.repair.formats.shape import (
     CLOSING_TAG,
     Block,
     Candidate,
-    Draft,
     Grammar,
     LastValue,
     Shape,
+    WrittenCall,
 )
 from toolmend.repair.formats.tag_layout import (
     Pair,
@@ -59,9 +59,9 @@ class Tags(Grammar):
         name = head["name"].removesuffix("/")
         reader = _CallReader(self, run, name)
         if head.string.endswith("/>", 0, head.end("body")):
-            return Block([Draft(name, {})])
+            return Block([WrittenCall(name, {})])
         if (yield from run.cursor.skip_space()) == "{":
-            return Block([Draft(name, (yield from read_object(run, is_last=True)))])
+            return Block([WrittenCall(name, (yield from read_object(run, is_last=True)))])
         return (yield from reader.read())
 
 
@@ -92,7 +92,7 @@ class _CallReader:
                 ended = True
             elif not (yield from self._skip_surplus_closer()):
                 break
-        drafts = [Draft(self._name, self._arguments())]
+        drafts = [WrittenCall(self._name, self._arguments())]
         if not self._pairs:
             return Block(drafts, ended)
         last_value = LastValue.CLOSED if self._pairs[-1].closed else LastValue.UNCLOSED
