@@ -24,6 +24,8 @@ NO_CALLS = [
     (f"{LEAK}\nI`ll go on.\n{LEAK}", "quoted"),
     (f"{BROKEN}\nThen:\n{LEAK}\nDone.", "malformed"),
     (f"So <tool_call>{{oops}}</tool_call> and\n{LEAK}\nDone.", "malformed"),
+    (f"{LEAK}<|im_end|>\n</parameter>\n<parameter=days>", "malformed"),
+    (f"{LEAK}<|im_end|> more\n</parameter>\n</function>", "malformed"),
     (f"{LEAK}\nThen <tool_call>{{oops", "malformed"),
     (f"{LEAK}\nThen:\n{BROKEN}\nDone.", "malformed"),
     (f"{LEAK}\nThen:\n{BROKEN}", "malformed"),

@@ -64,6 +64,8 @@ def test_a_value_that_ends_in_its_closers_is_never_cut_short(family):
         "<tool_call>note<arg_key>body</arg_key><arg_value><arg_value>x</arg_value></tool_call>",
         RENDER["minimax"]([("tide", {"port": "Wick</parameter>\n3"})]),
         '<function name="note"><param name="body"><![CDATA[a]]]]><![CDATA[>]]></param></function>',
+        '<function name="tide"><param name="port">Wick</param> name="days">3</param></function>',
+        '<function name="note"><param name="body"><![CD</param></function>',
         "call:note{body: x}",
         "<|tool_call>call:note{body:rm ${X}<tool_call|>",
         "<|tool_call>call:note{body:{a,title:b}<tool_call|>",

@@ -4,7 +4,7 @@ import sys
 
 from toolmend.repair.between import Sequel
 from toolmend.repair.errors import LimitReached, TooDeep, TooLarge
-from toolmend.repair.formats.shape import LastValue
+from toolmend.repair.formats.shape import CLOSES_VALUE, LastValue
 from toolmend.repair.ids import new_id, numbered_ids
 from toolmend.repair.options import Options, Remedy
 from toolmend.repair.request import Request
@@ -140,7 +140,11 @@ class CallPlan:
         if not run.has_markers:
             return Rule.NOT_AT_END
         goes_on = run.state is not BlockState.CLOSED and run.cursor.is_at(_GOES_ON)
-        if goes_on or run.last_value is LastValue.UNCLOSED or sequel is Sequel.NEXT_MESSAGE:
+        may_be_in_value = run.last_value is LastValue.UNCLOSED or (
+            run.last_value is LastValue.CLOSED
+            and any(map(CLOSES_VALUE.search, run.surplus_closers))
+        )
+        if goes_on or may_be_in_value or sequel is Sequel.NEXT_MESSAGE:
             return Rule.MALFORMED
         too_large = run.end - self.runs[0].start > self._options.max_held
         return Rule.LIMIT if too_large else None

@@ -34,6 +34,7 @@ from toolmend.repair.pattern import Pattern, pattern
 from toolmend.repair.values import Flag, Raw
 
 _CDATA_START = pattern("<![CDATA[")
+_CDATA_PIECE = re.compile(r"\A<(?:!|\Z)|\]\]>\Z")
 _CDATA_JOINT = "]]><![CDATA["
 _TAG_PIECE = re.compile(r"\s*(?:<|[\w|:]*>)")
 _KEY_AS_TAG = pattern("<{name}>")
@@ -149,7 +150,7 @@ class _CallReader:
             self._keys_inside[self._key(key)] = looks_real or self._keys_inside.get(key, False)
         if any(token in text for token in tags.tokens):
             raise Malformed
-        if tags.cdata and (text.startswith("<![") or text.endswith("]]>")):
+        if tags.cdata and _CDATA_PIECE.search(text):
             raise Malformed
         if self._repeats_opener(text, opener[0]):
             raise Malformed  # a doubled opener, or the value's own
