@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+FROM_CONDA := micromamba create -y -q -c conda-forge -p
 FUZZ_SECONDS ?= 180
 FUZZ_TARGETS ?= sse tags objects named pythonic custom chat messages responses ollama exact damage leads
 FUZZ_API_TARGETS ?= codec-chat codec-messages codec-responses codec-ollama \
@@ -77,21 +78,23 @@ test-agents-quick: $(VENV)/.dev $(LLAMA_SERVER) $(OLLAMA) .agents/npm/.done
 	npm install --prefix $(@D) --no-audit --no-fund --no-package-lock --loglevel error
 	touch $@
 
+# Open WebUI does not run on Python 3.13, so it gets a Python of its own.
 .agents/webui/.done: tests/agents/webui-requirements.txt
-	$(PYTHON) -m venv $(@D)
-	$(@D)/bin/pip install --quiet --disable-pip-version-check --no-deps -r $<
-	sed -n 's/^Requires-Dist: //p' $(@D)/lib/*/site-packages/open_webui-*.dist-info/METADATA | \
+	rm -rf $(@D)
+	$(FROM_CONDA) "$(CURDIR)/$(@D)" python=3.11 pip
+	$(@D)/bin/pip install --quiet --disable-pip-version-check --root-user-action ignore --no-deps -r $<
+	sed -n 's/^Requires-Dist: //p' $(@D)/lib/python3.11/site-packages/open_webui-*.dist-info/METADATA | \
 		grep -vE 'extra ==|^($(WEBUI_UNUSED))' > $(@D)/needed.txt
 	$(@D)/bin/uv pip install --quiet --python $(@D) -r $(@D)/needed.txt playwright
 	touch $@
 
 $(LLAMA_SERVER):
 	@command -v micromamba >/dev/null || { echo "Install micromamba, or set LLAMA_SERVER."; exit 2; }
-	micromamba create -y -q -p "$(CURDIR)/.llama/server" -c conda-forge 'llama.cpp=9222=cpu*'
+	$(FROM_CONDA) "$(CURDIR)/.llama/server" 'llama.cpp=9222=cpu*'
 
 $(OLLAMA):
 	@command -v micromamba >/dev/null || { echo "Install micromamba, or set OLLAMA."; exit 2; }
-	micromamba create -y -q -p "$(CURDIR)/.llama/ollama" -c conda-forge 'ollama=0.24.0=cpu*'
+	$(FROM_CONDA) "$(CURDIR)/.llama/ollama" 'ollama=0.24.0=cpu*'
 
 $(GGUF): | $(VENV)/.llama
 	mkdir -p $(@D)
