@@ -142,6 +142,10 @@ def on_a_terminal(environment):
         os.close(theirs)
 
 
+def other_threads(pid):
+    return [task for task in Path(f"/proc/{pid}/task").iterdir() if task.name != str(pid)]
+
+
 def state_of(pid):
     return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0]
 
@@ -152,6 +156,11 @@ def test_the_program_owns_the_terminal_and_gets_each_signal_once(environment):
         start = read_until(r"ready.*\n")
         child, port = map(int, re.search(r"ready (\d+) (\d+) True", start).groups())
         assert f"status at http://{HOST}:{port}/_toolmend/" in start
+
+        # A thread that took a signal itself would end the proxy and leave the program running.
+        masks = [Path(task, "status").read_text() for task in other_threads(process.pid)]
+        blocked = [int(re.search(r"SigBlk:\s*(\w+)", mask)[1], 16) for mask in masks]
+        assert blocked and all(mask >> (signal.SIGTERM - 1) & 1 for mask in blocked)
 
         os.write(terminal, b"\x03")
         heard = read_until("SIGINT")

@@ -5,8 +5,9 @@ import os
 import shutil
 import sys
 import tempfile
-from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+import threading
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from typing import Any
 
@@ -28,6 +29,7 @@ from toolmend.proxy.settings import Settings, StartError
 
 _HOST = "127.0.0.1"
 _PLACEHOLDER_KEY = "toolmend-placeholder"
+_UNEXPLAINED_WAIT = 2  # seconds
 _LEAST_CONTEXT = 8_000  # tokens, for a program that is not one of the known agents
 
 
@@ -82,15 +84,14 @@ def command(
         arguments, environment = pointed_at(access, program, os.environ)
         for warning in option_warnings(upstreams, settings):
             _tell(f"warning: {warning}")
-        log_path = _start_log(log_format, summary)
-        logs.log("listening", address=access.url, upstream=settings.upstream)
-        if sys.stderr.isatty():
-            _tell(f"status at {access.url}/_toolmend/")
-        try:
-            with run_process.signals_blocked():
+        _tell_the_terminal(f"status at {access.url}/_toolmend/")
+        with run_process.signals_blocked():
+            log_path = _start_log(log_format, summary)
+            logs.log("listening", address=access.url, upstream=settings.upstream)
+            try:
                 code = run_process.run(path, arguments, environment)
-        except OSError as error:
-            raise BadUsage(f"cannot start {printable(path)}: {error.strerror}") from error
+            except OSError as error:
+                raise BadUsage(f"cannot start {printable(path)}: {error.strerror}") from error
     _tell(f"{summary.line()}; log: {log_path}")
     sys.exit(code)
 
@@ -124,7 +125,8 @@ def _model_access(
         if not model and (agent or server.models):
             model = server.only_model()
         if model and not context:
-            context = server.context(model, settings.timeout)
+            with _explaining_a_wait(f"waiting for the server to load {model}"):
+                context = server.context(model, settings.timeout)
     except BadUsage as error:
         raise BadUsage(printable(error.message)) from error
     if model and server.lacks(model):
@@ -132,6 +134,17 @@ def _model_access(
     if warning := _context_warning(agent, context):
         _tell(f"warning: {warning}")
     return ModelAccess(f"http://{_HOST}:{port}", key, model, context)
+
+
+@contextmanager
+def _explaining_a_wait(text: str) -> Iterator[None]:
+    timer = threading.Timer(_UNEXPLAINED_WAIT, _tell_the_terminal, [text])
+    timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
+        timer.join()
 
 
 def _context_warning(agent: Agent | None, context: int | None) -> str | None:
@@ -163,6 +176,11 @@ def _start_log(log_format: str, summary: RunSummary) -> str:
     logging.raiseExceptions = False  # a full disk must not print over the agent's screen
     logs.logger.addHandler(summary)
     return path
+
+
+def _tell_the_terminal(text: str) -> None:
+    if sys.stderr.isatty():
+        _tell(text)
 
 
 def _tell(text: str) -> None:
