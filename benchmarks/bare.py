@@ -7,6 +7,7 @@ import aiohttp
 from aiohttp import web
 
 from benchmarks.peers import HOST
+from toolmend.proxy.memory import tune_memory
 from toolmend.proxy.server import run_loop
 
 
@@ -30,5 +31,5 @@ async def serve(port: int, upstream: str) -> None:
 
 
 if __name__ == "__main__":
-    bytes(2 * 1024 * 1024)  # the proxy's allocator warm-up, so that the two compare fairly
+    tune_memory()  # so that the two compare fairly
     run_loop(serve(int(sys.argv[1]), sys.argv[2]))

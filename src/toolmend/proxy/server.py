@@ -1,7 +1,6 @@
 """Put the proxy together, and run it as a process."""
 
 import asyncio
-import gc
 import signal
 import sys
 from collections.abc import AsyncIterator, Callable, Coroutine
@@ -9,6 +8,7 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any
 
 from toolmend.proxy.logs import log
+from toolmend.proxy.memory import keep_trimming, tune_memory
 from toolmend.proxy.models import Models
 from toolmend.proxy.reporter import Reporter
 from toolmend.proxy.router import Router
@@ -19,8 +19,6 @@ from toolmend.proxy.transport.listener import listening
 from toolmend.proxy.transport.upstream import Upstream
 from toolmend.repair.formats.markers import markers, markers_after_block
 
-_LARGE_BLOCK = 2 * 1024 * 1024
-_ALLOCATIONS_PER_COLLECTION = 20_000
 _SWITCH_INTERVAL = 0.0005  # how long a repair thread may keep the event loop waiting, each time
 
 
@@ -44,9 +42,6 @@ def run(settings: Settings, on_ready: Callable[[int], None]) -> None:
     """Serve until SIGTERM or Ctrl-C; a second one stops at once. Raises StartError."""
     sys.setswitchinterval(_SWITCH_INTERVAL)
     _raise_file_limit()
-    # Once glibc has freed one large block it reuses such blocks, rather than mapping and faulting
-    # in fresh pages for every copy of every large request.
-    bytes(_LARGE_BLOCK)
     with suppress(asyncio.CancelledError, KeyboardInterrupt):
         run_loop(_serve_until_signal(settings, on_ready))
 
@@ -72,12 +67,13 @@ async def _serve_until_signal(settings: Settings, on_ready: Callable[[int], None
         with suppress(NotImplementedError):  # Windows, where Ctrl-C cancels the task instead
             asyncio.get_running_loop().add_signal_handler(number, on_signal)
     async with serving(settings) as port:
-        gc.freeze()  # what start-up made lives for good, so collections need not visit it
-        gc.set_threshold(_ALLOCATIONS_PER_COLLECTION)
+        tune_memory()
         on_ready(port)
         check = asyncio.create_task(warn_if_unreachable(settings.upstream))
+        trimming = asyncio.create_task(keep_trimming())
         await stop.wait()
         check.cancel()
+        trimming.cancel()
         log("stopping", deadline_seconds=settings.shutdown_timeout)
 
 
