@@ -1,8 +1,9 @@
 """A server that a request may go to, with the headers that it may see."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from urllib.parse import urlsplit
 
+from msgspec import Struct
 from multidict import CIMultiDict
 
 from toolmend.fit.fitted import NO_AMENDMENTS, Amendments, Fitted
@@ -20,8 +21,7 @@ _LONGEST_PROBE_REPLY = 1024 * 1024
 _MESSAGES_VERSION = "2023-06-01"  # Anthropic's own servers insist on one
 
 
-@dataclass(frozen=True, slots=True)
-class Destination:
+class Destination(Struct, frozen=True):
     services: Services
     settings: Settings  # for fitting
     root: str

@@ -35,7 +35,8 @@ class StructuredCalls:
         self._check_form(call, number, piece)
         if piece.name is not None:
             self._read_name(call, number, piece.name)
-        is_resent = piece.arguments.lstrip()[:1] == "{" and call.arguments.is_complete()
+        begins_anew = number > 0 and piece.arguments.lstrip()[:1] == "{"
+        is_resent = begins_anew and call.arguments.is_complete()
         call.arguments.add(piece.arguments)
         call.waits_for_end |= (
             is_resent or piece.needs_whole or (piece.closes and call.arguments.is_blank)
@@ -138,10 +139,8 @@ class StructuredCalls:
             if not call.arguments.overflowed:
                 self._fix(call, without_repeats(call.text))
         for call in reversed(self.calls):
-            first = call.follows
-            is_real = call.text.strip() and not is_placeholder(call.text)
-            if first and is_real and is_placeholder(first.text) and self._same_tool(first, call):
-                self._replace_placeholder(first, call)
+            if call.follows and self._is_real_one(call, call.follows):
+                self._replace_placeholder(call.follows, call)
         if len(self._by_id) < len(self.calls):
             seen: set[tuple[str, str, str]] = set()
             for call in (call for call in self.calls if call.given_id and not call.is_dropped):
@@ -150,6 +149,10 @@ class StructuredCalls:
                     self._drop(call)
                 seen.add(key)
         self.calls = [call for call in self.calls if not call.is_dropped]
+
+    def _is_real_one(self, call: StructuredCall, first: StructuredCall) -> bool:
+        has_arguments = bool(call.text.strip()) and not is_placeholder(call.text)
+        return has_arguments and is_placeholder(first.text) and self._same_tool(first, call)
 
     def _replace_placeholder(self, first: StructuredCall, call: StructuredCall) -> None:
         if not call.has_gone_out and first.fix(call.text):

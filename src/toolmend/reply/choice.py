@@ -15,6 +15,8 @@ from toolmend.reply.texts import FieldText
 from toolmend.wire.edits import DropEnd, Edit, Finale
 from toolmend.wire.events import CallPiece, End, Place, Restated, Stop, Text, Turn, WireCall
 
+_NO_VERDICT = Verdict()
+
 
 class Choice:
     """Also the gate of its own End events, which are numbered from 0."""
@@ -27,7 +29,7 @@ class Choice:
         self.message = Message(request, handling.options)
         self.fields: dict[str, FieldText] = {}
         self.structured: StructuredCalls | None = None
-        self.verdict = Verdict()
+        self.verdict = _NO_VERDICT
         self.ending: Ending | None = None  # known once it is settled
         self.end: End | None = None
         self.is_signed = False

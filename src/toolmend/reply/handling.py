@@ -2,13 +2,14 @@
 
 from dataclasses import dataclass
 
+from msgspec import Struct
+
 from toolmend.repair.options import Options, Remedy
 from toolmend.repair.verdict import Rule, Verdict
 from toolmend.wire.jsonio import Object
 
 
-@dataclass(frozen=True, slots=True)
-class Handling:
+class Handling(Struct, frozen=True):
     options: Options
     records: bool = False  # observations carry the reply, for captures
     expects_ending: bool = False  # this model has ended a stream properly before

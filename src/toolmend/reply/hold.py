@@ -49,8 +49,11 @@ def when_sent(ask: Callable[[], list[Edit]]) -> Mark:
 
 
 def edits_for(marks: list[Mark]) -> list[Edit]:
-    due = (mark for mark in marks if mark[2] > mark[0].cut)
-    return [edit for gate, start, _, place in due for edit in gate.edits(start, place)]
+    edits: list[Edit] = []
+    for gate, start, end, place in marks:
+        if end > gate.cut:
+            edits += gate.edits(start, place)
+    return edits
 
 
 class HoldBuffer:

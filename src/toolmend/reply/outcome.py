@@ -1,7 +1,8 @@
 """What a reply came to."""
 
-from dataclasses import dataclass
 from enum import Enum, auto
+
+from msgspec import Struct
 
 from toolmend.repair.verdict import CONTENT, Ending
 from toolmend.reply.choice import Choice
@@ -20,8 +21,7 @@ class Flow(Enum):
     BROKEN = auto()  # the connection failed
 
 
-@dataclass(frozen=True, slots=True)
-class Outcome:
+class Outcome(Struct, frozen=True):
     """`choice` is the first of `choices`."""
 
     request: ClientRequest
@@ -35,9 +35,12 @@ class Outcome:
     @property
     def weight(self) -> int:
         """How many bytes judging it may have to work through."""
-        structured = self.choice.structured
-        arguments = sum(call.arguments.length for call in structured.calls) if structured else 0
-        return arguments + sum(len(field.written) for field in self.choice.fields.values())
+        choice, size = self.choice, 0
+        for field in choice.fields.values():
+            size += len(field.written)
+        for call in choice.structured.calls if choice.structured else ():
+            size += call.arguments.length
+        return size
 
     @property
     def is_complete(self) -> bool:

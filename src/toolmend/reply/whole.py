@@ -1,6 +1,6 @@
 """A reply that was not streamed."""
 
-from dataclasses import dataclass, field
+from msgspec import Struct, field
 
 from toolmend.repair.errors import LimitReached
 from toolmend.repair.verdict import Ending
@@ -15,8 +15,7 @@ from toolmend.wire.jsonio import Unreadable, dumps, load_object
 from toolmend.wire.requests import ClientRequest
 
 
-@dataclass(frozen=True, slots=True)
-class RepairedBody:
+class RepairedBody(Struct, frozen=True):
     """Without a repair, `body` is the same bytes. There is no outcome if it could not be read."""
 
     body: bytes
