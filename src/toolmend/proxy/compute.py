@@ -9,7 +9,6 @@ T = TypeVar("T")
 
 # Work on more bytes than this goes to a thread, where it cannot stall the other streams.
 _HEAVY = 24 * 1024
-SKIPPED_PER_READ = 80  # skipping a byte of JSON is this many times cheaper than working on it
 
 
 async def compute(weight: int, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:

@@ -1,6 +1,6 @@
 """One request's way through the proxy. Every attempt is sent from here."""
 
-from functools import partial
+from dataclasses import replace
 
 from multidict import CIMultiDict
 
@@ -15,6 +15,7 @@ from toolmend.proxy.relay import Relay
 from toolmend.proxy.services import Services
 from toolmend.proxy.transport.client import Client
 from toolmend.proxy.transport.failures import UpstreamFailed
+from toolmend.repair.request import History
 from toolmend.reply.failures import Shortfall, missing_reply
 from toolmend.wire.causes import Cause, ServerError
 from toolmend.wire.codec import Api
@@ -22,6 +23,7 @@ from toolmend.wire.requests import ClientRequest
 
 # These come only after the server has taken a request's form, so they say more than its refusal.
 _AFTER_ACCEPTANCE = (Cause.CONTEXT_OVERFLOW, Cause.PARSER_FAILED)
+_CROWD = 64  # requests at once
 
 
 class Exchange:
@@ -44,6 +46,7 @@ class Exchange:
         )
         self._delivery = Delivery(services, client, api, request)
         self._watchdog = services.upstream.watchdog()
+        self._fitting: Fitting | None = None  # of the attempts under way
         self._has_reported_fit = False
         self._expects_calls = request.is_repairable(settings.options)
         if self._expects_calls and not settings.observe:
@@ -68,6 +71,8 @@ class Exchange:
                 return await delivery.finish(first, recovery.recovered, recovery.usage)
         finally:
             delivery.close()
+            # A scanner that was left unfinished is a cycle, which would keep all of it in memory.
+            self._request.history = History
 
     async def _recover(self, recovery: Recovery, attempt: Attempt) -> None:
         try:
@@ -84,41 +89,40 @@ class Exchange:
     async def _ask(self, approach: Approach, *, is_live: bool) -> Attempt:
         """Send the request in one form after another, until the server takes it or none is left."""
         server = self._server.for_escalation() if approach.is_escalation else self._server
-        fitting = server.fitting(self._original, self._request.model, approach.amendments)
+        self._fitting = server.fitting(self._original, self._request.model, approach.amendments)
         model = approach.amendments.model or self._request.model
         refused: list[Attempt] = []
-        form = await fitting.first()
+        attempt = self._attempt_with(await self._fitting.first(), is_live=is_live)
         while True:
-            attempt = Attempt(form, is_live, self._is_in_place(form))
-            await self._send(attempt, server, model, fitting)
+            await self._send(attempt, server, model)
             if attempt.refusal is None and not (attempt.lost and refused and not attempt.stream):
                 return attempt
             refused.append(attempt)
-            following = await fitting.after_refusal(attempt.refusal) if attempt.refusal else None
-            if attempt.refusal and attempt.refusal.cause in _AFTER_ACCEPTANCE:
+            refusal = attempt.refusal
+            following = await self._fitting.after_refusal(refusal) if refusal else None
+            if refusal and refusal.cause in _AFTER_ACCEPTANCE:
                 return attempt
             if following is None:
                 # The client gets what it would have got without the proxy.
                 return next((a for a in refused if a.refusal and not a.form.rewrites), refused[0])
-            form = following
+            attempt = self._attempt_with(following, is_live=is_live)
 
-    def _is_in_place(self, form: Fitted) -> bool:
+    def _attempt_with(self, form: Fitted, *, is_live: bool) -> Attempt:
         is_same_kind = form.api == self._api.name and form.streamed == self._request.streamed
-        return is_same_kind and not self._delivery.has_own_frames
+        return Attempt(form, is_live, is_same_kind and not self._delivery.has_own_frames)
 
-    async def _send(
-        self, attempt: Attempt, server: Destination, model: str, fitting: Fitting
-    ) -> None:
+    async def _send(self, attempt: Attempt, server: Destination, model: str) -> None:
         services, form = self._services, attempt.form
         self._delivery.covers_wait = self._request.streamed and not (
             attempt.is_live and attempt.is_in_place
         )
         notes = services.models.known(server.root, model)
-        on_answer = partial(self._note_answer, fitting)
-        relay = Relay(services, self._delivery, self._api, self._request, attempt, notes, on_answer)
+        hooks = self._note_answer, self._let_go
+        relay = Relay(services, self._delivery, self._api, self._request, attempt, notes, *hooks)
         url, headers = server.url(form.api), server.headers_for(form, self._original)
         try:
             source = await services.upstream.send("POST", url, headers, form.body, self._watchdog)
+            del form  # see `_let_go`
             try:
                 await relay.read(source)
             finally:
@@ -126,14 +130,25 @@ class Exchange:
         except UpstreamFailed as failure:
             attempt.lost = failure
 
-    async def _note_answer(self, fitting: Fitting, attempt: Attempt) -> None:
-        outcome, api = attempt.outcome, self._api.name
+    async def _let_go(self, attempt: Attempt) -> None:
+        """In a crowd, free a body that will not be sent again.
+
+        Its last use would be to notice a cut context, which the requests that came first will show.
+        """
+        is_crowded = self._services.upstream.requests_under_way > _CROWD
+        if is_crowded and self._fitting and not self._request.recovering:
+            await self._fitting.accepted(None)
+            self._fitting = None
+            self._original = attempt.form = replace(attempt.form, body=b"")
+
+    async def _note_answer(self, attempt: Attempt) -> None:
+        outcome, api, fitting = attempt.outcome, self._api.name, self._fitting
         try:
             if attempt.form.rewrites and not self._has_reported_fit:
                 self._has_reported_fit = True
                 self._reporter.fit(api, attempt.form.rewrites)
             usage = outcome.usage if outcome else None
-            if warning := await fitting.accepted(usage.prompt if usage else None):
+            if fitting and (warning := await fitting.accepted(usage.prompt if usage else None)):
                 self._reporter.caution(warning)
             if outcome is None or not self._expects_calls or self._request.recovering:
                 return

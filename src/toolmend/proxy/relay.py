@@ -32,7 +32,8 @@ LONGEST_ERROR = 4 * 1024 * 1024  # some servers quote the whole request
 
 class Relay:
     """Fills in `attempt`. `on_answer` is awaited once the server has answered without an error,
-    and before the client has all of that answer, since it may hang up as soon as it has."""
+    and before the client has all of that answer, since it may hang up as soon as it has.
+    `on_output` is awaited once a part of a stream has gone out, so no other form can be sent."""
 
     def __init__(
         self,
@@ -43,6 +44,7 @@ class Relay:
         attempt: Attempt,
         notes: ModelNotes,
         on_answer: Callable[[Attempt], Awaitable[None]],
+        on_output: Callable[[Attempt], Awaitable[None]],
     ) -> None:
         self._settings, self._reporter = services.settings, services.reporter
         self._delivery = delivery
@@ -51,7 +53,7 @@ class Relay:
         self._request = request
         self._attempt = attempt
         self._notes = notes
-        self._on_answer = on_answer
+        self._on_answer, self._on_output = on_answer, on_output
         self._is_concluded = False
 
     async def read(self, source: Source) -> None:
@@ -120,10 +122,9 @@ class Relay:
     async def _read_whole(self, source: Source) -> None:
         attempt, handling = self._attempt, self._handling()
         body = await source.read_up_to(handling.options.max_held)
+        weight = max(len(body), self._request.weight)
         try:
-            repaired = await compute(
-                len(body), repair_body, self._api, body, self._request, handling
-            )
+            repaired = await compute(weight, repair_body, self._api, body, self._request, handling)
         except Exception as error:
             self._reporter.fault(self._client_api.name, error)
             repaired = RepairedBody(body)
@@ -176,7 +177,10 @@ class Relay:
             return self._conclude_stream(stream) if stream.is_over else None
 
         while not (stream.is_over and stream.is_paused) and (chunk := await source.read()):
+            had_sent = stream.has_sent
             await self._delivery.step(stream, partial(stream.feed, chunk), len(chunk), after_feed)
+            if stream.has_sent and not had_sent:
+                await self._on_output(self._attempt)
 
     async def _collect(self, source: Source) -> None:
         stream = ReplyStream(self._api, self._request, self._handling())

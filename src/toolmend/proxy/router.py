@@ -3,7 +3,7 @@
 from multidict import CIMultiDict
 
 from toolmend.proxy import metrics, status
-from toolmend.proxy.compute import SKIPPED_PER_READ, compute
+from toolmend.proxy.compute import compute
 from toolmend.proxy.delivery import JSON, copy_reply
 from toolmend.proxy.exchange import Exchange
 from toolmend.proxy.headers import for_upstream, has_key
@@ -18,7 +18,7 @@ from toolmend.wire.chat import CHAT
 from toolmend.wire.codec import Api
 from toolmend.wire.jsonio import Unreadable, dumps
 from toolmend.wire.registry import api_for
-from toolmend.wire.requests import ClientRequest
+from toolmend.wire.requests import ClientRequest, request_weight
 
 OWN_PREFIX = "/_toolmend/"
 _HEALTH, _METRICS = f"{OWN_PREFIX}health", f"{OWN_PREFIX}metrics"
@@ -37,6 +37,7 @@ class Router:
         except NotForwarded as rejection:
             _reject(client, api, rejection)
         except UpstreamFailed as failure:
+            failure.__traceback__ = None  # a cycle through it would keep the request in memory
             self._reporter.upstream_error(failure.kind, failure.cause)
             if client.has_begun:
                 client.break_off()
@@ -71,7 +72,9 @@ class Router:
         request = await self._read_request(client, api, body)
         if request is None:
             return await self._pass(client, headers, body, api)
-        return await Exchange(self._services, client, api, request, headers, body).run()
+        exchange = Exchange(self._services, client, api, request, headers, body)
+        del body  # the exchange may let go of it long before it ends
+        return await exchange.run()
 
     async def _serve_own(self, client: Client) -> None:
         if client.path != _METRICS:
@@ -82,7 +85,7 @@ class Router:
 
     async def _read_request(self, client: Client, api: Api, body: bytes) -> ClientRequest | None:
         try:
-            return await compute(len(body) // SKIPPED_PER_READ, api.read_request, body)
+            return await compute(request_weight(body), api.read_request, body)
         except Unreadable:
             is_compressed = client.headers.get("Content-Encoding", "identity") != "identity"
             cause = "compressed-request" if is_compressed else "request-not-json"

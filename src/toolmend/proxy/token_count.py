@@ -3,7 +3,7 @@
 from multidict import CIMultiDict
 
 from toolmend.fit.fitted import Fitted
-from toolmend.proxy.compute import SKIPPED_PER_READ, compute
+from toolmend.proxy.compute import compute
 from toolmend.proxy.delivery import JSON, copy_reply
 from toolmend.proxy.destination import Destination
 from toolmend.proxy.relay import LONGEST_ERROR
@@ -12,6 +12,7 @@ from toolmend.proxy.transport.client import Client, Head
 from toolmend.wire.causes import NEVER_RESENT, read_error
 from toolmend.wire.jsonio import Unreadable, dumps
 from toolmend.wire.messages import MESSAGES
+from toolmend.wire.requests import request_weight
 
 COUNT_PATH = f"{MESSAGES.path}/count_tokens"
 
@@ -40,7 +41,7 @@ async def serve_token_count(services: Services, client: Client, headers: CIMulti
 
 async def _reply_with_count(server: Destination, client: Client, body: bytes) -> bool:
     try:
-        request = await compute(len(body) // SKIPPED_PER_READ, MESSAGES.read_request, body)
+        request = await compute(request_weight(body), MESSAGES.read_request, body)
     except Unreadable:
         return False
     fitting = server.fitting(Fitted(MESSAGES.name, body, streamed=False), request.model)

@@ -58,9 +58,11 @@ class ReplyStream:
     @property
     def weight(self) -> int:
         """How many bytes the next step may have to work through, besides those it is given."""
-        fields = (f for choice in self.repairer.choices.values() for f in choice.fields.values())
-        undecided = sum(max(field.scanner.length - field.safe, 0) for field in fields)
-        return len(self._reader.pending) + undecided // 2
+        undecided = 0
+        for choice in self.repairer.choices.values():
+            for field in choice.fields.values():
+                undecided += max(field.scanner.length - field.safe, 0)
+        return max(len(self._reader.pending) + undecided // 2, self._request.weight)
 
     def outcome(self) -> Outcome | None:
         return None if self.gave_up else self.repairer.outcome()

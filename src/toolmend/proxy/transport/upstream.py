@@ -55,6 +55,10 @@ class Upstream:
         self._fresh = _session(self._single_use)
         self._patrol = Patrol(settings.timeout, settings.keep_alive)
 
+    @property
+    def requests_under_way(self) -> int:
+        return len(self._patrol.watchdogs)
+
     def watchdog(self) -> Watchdog:
         return Watchdog(self._patrol)
 

@@ -6,7 +6,14 @@ import msgspec
 
 from toolmend.wire.chat.request import read_history
 from toolmend.wire.jsonio import as_text
-from toolmend.wire.requests import UNREAD, ClientRequest, lazy_history, read_fields, read_tools
+from toolmend.wire.requests import (
+    UNREAD,
+    ClientRequest,
+    lazy_history,
+    read_fields,
+    read_tools,
+    request_weight,
+)
 from toolmend.wire.tools import chat_tools
 
 
@@ -28,5 +35,6 @@ def read_request(body: bytes) -> ClientRequest:
         tools=read_tools(fields.tools, chat_tools),
         wants_json=bool(fields.format),
         streamed=fields.stream is not False,
+        weight=request_weight(body),
         history=lazy_history(fields.messages, body, read_history),
     )
