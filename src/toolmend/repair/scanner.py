@@ -179,14 +179,18 @@ class Scanner:
         cursor.pos = len(cursor.text)
 
     def _check_dropped_text(self) -> Reading[None]:
-        """If the last value's closer comes again before any call, the stop token was its text."""
-        run = self._plan.runs[-1]
-        if run.value_end:
-            either = f"({run.value_end.notation}{{@value_end}},{run.shape.start.notation})"
-            found = yield from self._cursor.find(uncaptured(either))
-            if found and found.lastgroup == "value_end":
-                self._check_size()
-                self._plan.rule_out(Rule.MALFORMED)
+        """If a call ends there that did not start there, the stop token was a value's text."""
+        cursor, run = self._cursor, self._plan.runs[-1]
+        if run.value_end is None:
+            return
+        either = uncaptured(f"({run.value_end.notation}{{@value_end}},{run.shape.start.notation})")
+        open_calls = 0
+        while open_calls >= 0 and (found := (yield from cursor.find(either))):
+            open_calls += -1 if found.lastgroup == "value_end" else 1
+            cursor.pos = found.end()
+        if open_calls < 0:
+            self._check_size()
+            self._plan.rule_out(Rule.MALFORMED)
 
     def _on_marker(self) -> Reading[None]:
         cursor = self._cursor

@@ -18,7 +18,7 @@ from toolmend.repair.errors import Incomplete, Malformed, TooDeep
 from toolmend.repair.pattern import Pattern, pattern
 
 PARAMETER, FUNCTION, WRAPPER = "parameter", "function", "wrapper"
-_LOST_OPENER = pattern("({line_end},<,{word},{quote}({word}{quote},)>,>,=, name=)")
+_LOST_OPENER = pattern("({line_end},<,{word},{quote}({word}{quote},)>,>,=, name=,[,{)")
 _MENTION_FOLLOWS = " \"'`("
 
 
