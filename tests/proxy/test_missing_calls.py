@@ -342,6 +342,6 @@ def test_keep_alives_cover_the_wait_on_every_api(upstream, recovering, wire, fir
 
 
 def test_an_error_that_another_try_cannot_help_goes_straight_to_escalation(upstream, recovering):
-    upstream.scripts = [swallows(), fails("server busy", "503 Busy"), gives(call())]
-    assert seen(recovering(5, escalate_model="big"), Chat, False).calls == [OBAN]
+    upstream.scripts = [swallows(), fails("prompt is too long", "400 Bad"), swallows()]
+    assert seen(recovering(5, escalate_model="big"), Chat, False).calls == []
     assert [received.json["model"] for received in upstream.requests] == ["m", "m", "big"]

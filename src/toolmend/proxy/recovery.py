@@ -10,13 +10,14 @@ from toolmend.proxy.models import ModelNotes
 from toolmend.proxy.services import Services
 from toolmend.repair.verdict import CONTENT
 from toolmend.reply.failures import FailedAttempt, Shortfall, failure_of, parser_failure
-from toolmend.wire.causes import NEVER_RESENT
+from toolmend.wire.causes import Cause
 from toolmend.wire.events import Usage
 from toolmend.wire.requests import ClientRequest
 
 # The ways round a server's parser, and how often in a row one must work before turns start with it.
 WHOLE, PROMPT_TOOLS = "whole", "prompt-tools"
 _WINS_TO_START_WITH = 2
+_LASTING_ERRORS = (Cause.CONTEXT_OVERFLOW, Cause.AUTHENTICATION, Cause.MODEL_MISSING)
 _OF_THE_PARSER = (Shortfall.SWALLOWED, Shortfall.GARBLED, Shortfall.PARSER_ERROR)
 
 
@@ -68,12 +69,12 @@ class Recovery:
         elif failure is None and self._is_final(attempt):
             return self._end()
         self._failures.append(failure or self._failures[-1])
-        is_hopeless = attempt.refusal is not None and attempt.refusal.cause in NEVER_RESENT
+        if self._last.is_escalation:
+            return self._end()
+        is_hopeless = attempt.refusal is not None and attempt.refusal.cause in _LASTING_ERRORS
         if self._retries < self._settings.retries and not is_hopeless:
             return self._retry(attempt, is_new_failure=failure is not None)
-        if self._settings.escalates and not self._last.is_escalation:
-            return self._escalate()
-        return self._end()
+        return self._escalate() if self._settings.escalates else self._end()
 
     async def _judge(self, attempt: Attempt) -> FailedAttempt | None:
         if attempt.refusal:
