@@ -13,6 +13,7 @@ from tests.support.wire import DONE, Chat, encode
 from toolmend.fit.remedies import MOST_RESENDS
 from toolmend.proxy import models
 
+LONG = "word " * 2000
 PLAIN = chat(user("secret"))
 LATE = chat(system("Be brief"), user("secret"), system("late"))
 TOOLS = chat(user("secret"), tools=[tool()])
@@ -199,6 +200,23 @@ def test_a_lesson_is_dropped_when_the_model_changes(server, proxy, mode):
     assert [sent.body for sent in server.upstream.requests] == [encode(TOOLS)]
 
 
+def test_a_lesson_is_dropped_when_the_new_model_loses_the_tools(server, proxy, caplog):
+    request, port = chat(user("Hi"), tools=[tool(description=LONG)]), proxy(fit="always")
+    server.ask(port, request)
+    server.template = drops_tools
+    server.ask(port, request)
+    eventually(lambda: logged(caplog, "caution"))
+    server.ask(port, request)
+    assert LONG in server.prompt
+
+
+def test_one_bad_character_is_no_reason_to_probe_again(server, proxy):
+    server.template, port = refusing("ud83d", "invalid string: surrogate", 500), proxy(fit="always")
+    server.ask(port, PLAIN)
+    assert server.ask(port, chat(user("cut \ud83d")))[0] == 200
+    assert (len(server.tries), server.probes) == (2, [])
+
+
 def test_the_memory_expires_and_is_bounded():
     now = [0]
     memory = models.Models(lambda: now[0])
@@ -269,9 +287,6 @@ def test_the_forcing_options(server, proxy, mode):
         (sent,) = server.tries
         assert (sent.target, "tools" in sent.json) == (Chat.path, "via_chat" in settings)
         assert bool(server.probes) == (mode == "refused")
-
-
-LONG = "word " * 2000
 
 
 @pytest.mark.parametrize(

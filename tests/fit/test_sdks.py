@@ -2,50 +2,56 @@
 
 import json
 
+import anthropic
 import pytest
 
-from tests.fit.clients import CLIENTS, WORDS, Reply, anthropic_client
+from tests.fit.clients import WORDS, take_turn
 from tests.fit.strict import refuses_tools
 from tests.fit.talk import call, user
+from tests.support.upstream import HOST
+from tests.support.wire import WIRES
 
 CALLS = [("weather", {"city": "Paris"}), ("weather", {"city": "Bonn"})]
-every_client = pytest.mark.parametrize("client", CLIENTS)
+every_api = pytest.mark.parametrize("wire", WIRES)
 both_ways = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
 
 
-def received_all(server):
+def check_prompt(server, seen):
     assert all(word in server.prompt for word in WORDS)
-    return len(server.prompt.split())
+    counted = seen.usage.get("prompt_tokens") or seen.usage["input_tokens"]
+    assert counted == len(server.prompt.split())
 
 
-@every_client
+@every_api
 @both_ways
-def test_a_chat_only_server(server, proxy, client, stream):
+def test_a_chat_only_server(server, proxy, wire, stream):
     calls = [call(f"id{place}", json.dumps(each[1])) for place, each in enumerate(CALLS)]
     server.message = {"content": "Let me look.", "reasoning_content": "Hm so", "tool_calls": calls}
-    reply = client(proxy(), stream)
-    assert reply == Reply("Let me look.", CALLS, received_all(server), "Hm so")
+    seen = take_turn(proxy(), wire, stream)
+    assert (seen.text, seen.thought, seen.calls) == ("Let me look.", "Hm so", CALLS)
+    assert seen.finish == wire.called
+    check_prompt(server, seen)
 
 
-@every_client
+@every_api
 @both_ways
-def test_a_server_without_tools(server, proxy, client, stream):
+def test_a_server_without_tools(server, proxy, wire, stream):
     written = (json.dumps({"name": name, "arguments": arguments}) for name, arguments in CALLS)
-    blocks = "".join(f"\n<tool_call>\n{each}\n</tool_call>" for each in written)
+    blocks = "\n".join(f"<tool_call>\n{each}\n</tool_call>" for each in written)
     server.template, server.message, port = refuses_tools, {"content": blocks}, proxy()
-    reply = client(port, stream)
-    assert (reply.text.strip(), reply.calls) == ("", CALLS)
-    assert reply.prompt_tokens == received_all(server)
+    seen = take_turn(port, wire, stream)
+    assert (seen.text, seen.calls, seen.finish) == ("", CALLS, wire.called)
+    check_prompt(server, seen)
 
     server.message = {"content": "It rains."}
     server.upstream.requests.clear()
-    assert client(port, stream) == Reply("It rains.", [], reply.prompt_tokens)
-    assert len(server.upstream.requests) == 1
+    seen = take_turn(port, wire, stream)
+    assert (seen.text, seen.calls, len(server.upstream.requests)) == ("It rains.", [], 1)
 
 
 @pytest.mark.parametrize("settings", [{}, {"via_chat": True}])
 def test_counting_tokens(server, proxy, settings):
-    with anthropic_client(proxy(**settings)) as client:
+    with anthropic.Anthropic(base_url=f"http://{HOST}:{proxy(**settings)}", api_key="-") as client:
         request = {"model": "m", "system": "Be brief", "messages": [user("One two three")]}
         counted = client.messages.count_tokens(**request).input_tokens
         assert counted == client.messages.create(**request, max_tokens=9).usage.input_tokens

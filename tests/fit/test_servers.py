@@ -4,11 +4,11 @@ import json
 
 import pytest
 
-from tests.fit.clients import CLIENTS, WORDS
+from tests.fit.clients import WORDS, take_turn
 from tests.fit.talk import IMAGE, assistant, call, chat, result, system, text, tool, user
 from tests.support.servers import MODEL, OLLAMA_NO_TOOLS, llama_server, ollama_server
 from tests.support.upstream import eventually, send
-from tests.support.wire import Chat, encode
+from tests.support.wire import EVENT_WIRES, WIRES, Chat, encode
 
 pytestmark = pytest.mark.servers
 CALL = '{"name": "weather", "arguments": {"city": "Paris"}}'
@@ -95,9 +95,9 @@ def test_every_word_reaches_the_prompt_by_the_gentlest_rewrite(proxy, caplog, ne
 def test_llama_server_under_a_template_without_tools(proxy):
     with llama_server(f"<tool_call>\n{CALL}\n</tool_call>") as server:
         port = proxy(upstream=server.url, fit="always")
-        for client in CLIENTS[:3]:
+        for wire in EVENT_WIRES:
             for stream in (False, True):
-                assert client(port, stream).calls == CALLED
+                assert take_turn(port, wire, stream).calls == CALLED
                 assert all(word in prompt_of(server) for word in WORDS)
 
 
@@ -105,9 +105,9 @@ def test_ollama(proxy, caplog):
     with ollama_server(OLLAMA_CONTEXT_LENGTH="2048") as server:
         server.create(MODEL, f"<tool_call>\n{CALL}\n</tool_call>", OLLAMA_NO_TOOLS)
         port = proxy(upstream=server.url)
-        for client in CLIENTS:
+        for wire in WIRES:
             for stream in (False, True):
-                assert client(port, stream).calls == CALLED
+                assert take_turn(port, wire, stream).calls == CALLED
 
         server.create("bare", CALL, OLLAMA_NO_TOOLS)
         forced = chat(user("Hi"), model="bare", tools=[tool()], tool_choice="required")

@@ -73,6 +73,7 @@ _FOR_WORDS = [
         (r"max_(?:completion_|output_)?tokens", Rewrite.OUTPUT_LIMIT),
     )
 ]
+_ONE_VALUE = re.compile(r"surrogate|(?:load|decode|invalid)\w* image", re.IGNORECASE)
 # Without these the reply would not be what the client asked for.
 _BINDING_FIELDS = frozenset(
     {"model", "messages", "tools", "tool_choice", "stream", "n", "stop", "options", *LIMIT_FIELDS}
@@ -93,6 +94,11 @@ def is_refusal(error: ServerError) -> bool:
 def may_be_passing(error: ServerError) -> bool:
     """Whether it may be the server's own trouble, which any resend would have got past."""
     return error.cause is Cause.OTHER and error.status in (200, 500)
+
+
+def is_about_one_value(error: ServerError) -> bool:
+    """One bad image or character says nothing about the model, or about the next request."""
+    return error.cause is Cause.OTHER and bool(_ONE_VALUE.search(_own_words(error)))
 
 
 def first_remedy(error: ServerError, chat: Object) -> FitPlan:

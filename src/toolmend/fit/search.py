@@ -89,7 +89,7 @@ class FormSearch:
         self.may_be_luck |= may_be_passing(error)
         if added & _STRONG_REWRITES and error.cause not in _GENERAL_CAUSES:
             self.suits_only_these_tools = True
-        # One bad image or character says nothing about the next request's.
+        # Remembered, these would cost every later request its images, or its own API.
         one_image = Rewrite.IMAGES in added and error.cause is not Cause.CONTENT_REFUSED
         if one_image or Rewrite.SURROGATES in added:
             self.suits_only_this_request = True

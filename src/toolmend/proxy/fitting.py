@@ -17,7 +17,7 @@ from toolmend.fit.fitted import (
     Unfittable,
 )
 from toolmend.fit.forms import RequestForms, with_usage
-from toolmend.fit.remedies import HARMLESS, is_refusal, may_be_passing
+from toolmend.fit.remedies import HARMLESS, is_about_one_value, is_refusal, may_be_passing
 from toolmend.fit.rewrites import AS_IT_CAME, VIA_CHAT, FitPlan, Rewrite
 from toolmend.fit.search import FormSearch
 from toolmend.fit.shapes import features_under
@@ -69,7 +69,7 @@ class Fitting:
 
     async def first(self) -> Fitted:
         if not self._by_options and not self._looks_first():
-            if self._amendments is NO_AMENDMENTS or self._amendments == NO_AMENDMENTS:
+            if self._amendments == NO_AMENDMENTS:
                 return self._came
             if self._amendments == _ONLY_USAGE and (form := with_usage(self._came)):
                 self._sent = form
@@ -101,7 +101,10 @@ class Fitting:
         if (now := self._clock()) < notes.next_shortfall_check:
             return None
         notes.next_shortfall_check = now + len(sent.body) // _BYTES_CHECKED_PER_SECOND
-        return await self._guarded(self._work(shortfall, sent, prompt_tokens), quietly=True)
+        warning = await self._guarded(self._work(shortfall, sent, prompt_tokens), quietly=True)
+        if warning and self._recalled_with:
+            notes.doubt()
+        return warning
 
     async def count_tokens(self) -> int | None:
         """For a request to count tokens: what its Chat form comes to on this server."""
@@ -139,7 +142,8 @@ class Fitting:
         if (search := self._search) is None:
             search = await self._begin()
             await self._work(search.untried, AS_IT_CAME)
-        if self._recalled_with and (form := await self._start_afresh(search)):
+        may_be_outdated = self._recalled_with and not is_about_one_value(error)
+        if may_be_outdated and (form := await self._start_afresh(search)):
             return form
         if search.forms.needs_stored_state:
             raise Unfittable("stored-state")

@@ -49,6 +49,7 @@ class ModelNotes:
     lessons: dict[bytes, Lesson] = field(default_factory=dict)  # by the digest of a shape
     probes: ProbeCounts = field(default_factory=ProbeCounts)
     next_shortfall_check: float = 0
+    _doubted: bool = False
 
     def recall(self, shape: RequestShape) -> Lesson | None:
         lesson = self.lessons.get(shape.these_tools) or self.lessons.get(shape.any_tools)
@@ -57,6 +58,12 @@ class ModelNotes:
     def learn(self, key: bytes, lesson: Lesson) -> None:
         self.lessons[key] = lesson
         _drop_oldest(self.lessons, MOST_SHAPES)
+
+    def doubt(self) -> None:
+        """A remembered form lost text. Only once, as a small context would do so at every turn."""
+        if not self._doubted:
+            self._doubted = True
+            self.forget()
 
     def forget(self) -> None:
         """The name now stands for another model, or may do so soon."""
