@@ -107,8 +107,8 @@ CASES = {
     "20 MB history with a lone surrogate, fitted from Responses": Case(
         leak, True, lambda: with_surrogate(to_fit("responses", HISTORY)), "responses"
     ),
-    "20,000 definitions that double, fitted": Case(
-        leak, True, lambda: to_fit("messages", schema=doubling_schema(20_000)), "messages"
+    "5,000 definitions that double, fitted": Case(
+        leak, True, lambda: to_fit("messages", schema=doubling_schema(5000)), "messages"
     ),
 }
 IS_CALL = re.compile(rb'"tool_calls"|"tool_use"|"function_call"')

@@ -1,11 +1,13 @@
 """A reply that is written anew, in another API or in the other of whole and streamed."""
 
+import json
 from dataclasses import dataclass
 
 from msgspec.structs import replace
 
 from toolmend.repair.literals import dump_json
 from toolmend.repair.verdict import CONTENT
+from toolmend.reply.arguments import without_halves
 from toolmend.reply.handling import Handling
 from toolmend.reply.live import LiveStream
 from toolmend.reply.outcome import Flow
@@ -13,7 +15,7 @@ from toolmend.reply.shortcut import Shortcut
 from toolmend.reply.texts import FieldText, as_bytes, from_bytes
 from toolmend.wire.causes import Cause, ServerError
 from toolmend.wire.codec import REASONING, Api, Writer
-from toolmend.wire.events import Stop, Turn, Usage
+from toolmend.wire.events import Stop, Turn, Usage, WireCall
 from toolmend.wire.jsonio import Object, decode_arguments
 from toolmend.wire.requests import ClientRequest
 
@@ -23,16 +25,31 @@ UNREADABLE = ServerError(502, Cause.OTHER, "toolmend: the upstream's reply could
 
 
 def writable(turn: Turn, api: Api) -> Turn:
-    """Where arguments must be an object and some are broken, all the calls become text."""
-    if not api.needs_object_arguments:
-        return turn
-    if all(decode_arguments(call.arguments) is not None for call in turn.calls):
-        return turn
-    blocks = (
-        f'<tool_call>\n{{"name": {dump_json(c.name)}, "arguments": {c.arguments}}}\n</tool_call>'
-        for c in turn.calls
+    """If a client could not read one of the calls, they all become text."""
+    if not all(_is_readable(call, api) for call in turn.calls):
+        text = "\n".join([turn.text, *map(_as_text, turn.calls)])
+        turn = replace(turn, text=text, calls=(), stop=Stop.ANSWER)
+    return replace(
+        turn, text=_whole_characters(turn.text), reasoning=_whole_characters(turn.reasoning)
     )
-    return replace(turn, text="\n".join([turn.text, *blocks]), calls=(), stop=Stop.ANSWER)
+
+
+def _is_readable(call: WireCall, api: Api) -> bool:
+    decoded = decode_arguments(call.arguments)
+    if decoded is None and api.needs_object_arguments:
+        return False
+    # Half of a surrogate pair, which may be spelt as an escape.
+    values = json.dumps(decoded, ensure_ascii=False) if "\\u" in call.arguments else ""
+    return None not in map(without_halves, (call.id, call.name, call.arguments, values))
+
+
+def _as_text(call: WireCall) -> str:
+    members = f'"name": {dump_json(call.name)}, "arguments": {call.arguments}'
+    return f"<tool_call>\n{{{members}}}\n</tool_call>"
+
+
+def _whole_characters(text: str) -> str:
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def translated_error(error: ServerError, api: Api) -> tuple[int, Object]:
@@ -143,7 +160,7 @@ class TranslatedStream(LiveStream):
             return ""  # a block of nothing but space makes some clients fail
         sent.characters += len(text)
         sent.bytes += len(as_bytes(text))
-        return kept.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+        return _whole_characters(kept)
 
     def _ending(self) -> bytes:
         outcome = self.repairer.outcome()
