@@ -19,11 +19,10 @@ from pathlib import Path
 import atheris
 
 with atheris.instrument_imports(include=["toolmend.wire", "toolmend.reply", "toolmend.fit"]):
-    from toolmend.fit.draft import Draft
-
     from toolmend import Options
     from toolmend.fit.fitted import NO_AMENDMENTS, Fitted, Unfittable
-    from toolmend.fit.rewrites import VIA_CHAT, Plan, Rewrite
+    from toolmend.fit.forms import RequestForms
+    from toolmend.fit.rewrites import VIA_CHAT, FitPlan, Rewrite
     from toolmend.repair.verdict import Ending
     from toolmend.reply.edited import EditedStream
     from toolmend.reply.handling import Handling
@@ -134,11 +133,11 @@ def check_fitting(api, data, plan):
     with suppress(Unreadable):
         APIS[api].read_request(data).history()
     with suppress(Unfittable, RecursionError):
-        draft = Draft(Fitted(api, data, streamed=True), NO_AMENDMENTS)
-        before = copy.deepcopy(draft.request)
-        form = draft.form(plan)
-        assert dumps(draft.request) == dumps(before), "a rewrite changed its input"
-        assert draft.form(plan) == form
+        forms = RequestForms(Fitted(api, data, streamed=True), NO_AMENDMENTS)
+        before = copy.deepcopy(forms.request)
+        form = forms.form(plan)
+        assert dumps(forms.request) == dumps(before), "a rewrite changed its input"
+        assert forms.form(plan) == form
         assert len(form.body) < MOST_GROWTH * (len(data) + 100)
         written = json.dumps(json.loads(form.body))
         for message in before.get("messages") if api != "responses" else []:
@@ -154,7 +153,7 @@ def fuzz_translated_request(data):
 def fuzz_rewrites(data):
     rng = random.Random(zlib.crc32(data))
     rewrites = rng.sample(list(Rewrite), rng.choice([1, 3, 10, len(Rewrite)]))
-    check_fitting(rng.choice(["chat", "chat", "ollama"]), data, Plan.of(*rewrites))
+    check_fitting(rng.choice(["chat", "chat", "ollama"]), data, FitPlan.of(*rewrites))
 
 
 def recorded_replies(api):
