@@ -9,13 +9,12 @@ import msgspec
 
 from toolmend.fit.fitted import Unfittable
 from toolmend.repair.options import MIB
-from toolmend.wire.jsonio import Object, Unreadable, dumps, loads
+from toolmend.wire.jsonio import READ_AT_ONCE, Object, Unreadable, dumps, loads
 
 LARGEST_BODY = 32 * MIB
 # These bound the memory, and the garbage collector's pauses. Commas stand in for values.
 MOST_OBJECTS = 50_000
 MOST_COMMAS = 1_000_000
-_READ_AT_ONCE = MIB
 _WRITTEN_AT_ONCE = 256  # entries of a list
 _ESCAPED_AT_ONCE = 1 << 18  # characters
 
@@ -25,7 +24,7 @@ _spaced = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
 
 def read_body(body: bytes) -> Object:
     """Raises Unfittable."""
-    large = len(body) > _READ_AT_ONCE
+    large = len(body) > READ_AT_ONCE
     if large and (len(body) > LARGEST_BODY or body.count(b",") > MOST_COMMAS):
         raise Unfittable("too-large")
     try:

@@ -107,7 +107,10 @@ _PLAIN_KEYWORDS = frozenset({"type", "description", "title"})
 
 
 def chat_features(request: Object) -> set[Feature]:
-    messages = request["messages"]
+    return conversation_features(request["messages"]) | tool_features(request.get("tools"))
+
+
+def conversation_features(messages: Messages) -> set[Feature]:
     found = {Feature.OPENING, *_of_roles(messages), *_of_contents(messages)}
     before: Object = {}
     for each in rounds(messages):
@@ -116,7 +119,12 @@ def chat_features(request: Object) -> set[Feature]:
         elif each.message.get("role") == "tool":
             found.add(Feature.RESULT_WITHOUT_CALL)
         before = {} if each.calls else each.message
-    for tool in objects_in(request.get("tools")):
+    return found
+
+
+def tool_features(tools: object) -> set[Feature]:
+    found = set()
+    for tool in objects_in(tools):
         found.add(Feature.TOOLS)
         found.update(_of_function(function_of(tool)))
     return found

@@ -30,9 +30,7 @@ class FormSearch:
             forced = AS_IT_CAME
         self.forced = forced | VIA_CHAT if forced and forms.translates else forced
         self.plan = AS_IT_CAME  # of the last form
-        self._form: Fitted | None = None
-        self._tried: set[tuple[str, int]] = set()
-        self._tried_as_it_came = False
+        self._tried: list[Fitted] = []
         # How far the last form may be trusted for other requests.
         self.suits_only_these_tools = False
         self.suits_only_this_request = False
@@ -41,11 +39,10 @@ class FormSearch:
     def untried(self, plan: FitPlan) -> Fitted | None:
         """The form under `plan`, which now counts as sent, unless it was sent before."""
         form = self.forms.form(plan)
-        if (key := (form.api, hash(form.body))) in self._tried:
+        if any((form.api, form.body) == (sent.api, sent.body) for sent in self._tried):
             return None
-        self.plan, self._form = plan, form
-        self._tried.add(key)
-        self._tried_as_it_came |= not form.rewrites
+        self.plan = plan
+        self._tried.append(form)
         return form
 
     def basis(self, error: ServerError) -> FitPlan:
@@ -54,7 +51,7 @@ class FormSearch:
         return self.plan | VIA_CHAT if leaves_api and self.forms.api != CHAT else self.plan
 
     def remedies_left(self, error: ServerError) -> int:
-        if error.cause is Cause.UNKNOWN_ROUTE and self._form and self._form.api == CHAT:
+        if error.cause is Cause.UNKNOWN_ROUTE and self._tried[-1].api == CHAT:
             return 0
         return MOST_RESENDS + 1 - len(self._tried) - self._owes_original
 
@@ -66,7 +63,7 @@ class FormSearch:
         if not is_last and (form := self.untried(plan | first_remedy(error, chat))):
             self.may_be_luck |= may_be_passing(error) and cures.isdisjoint(form.rewrites)
             return form
-        held = bool(self._form and self._form.held_to_schema)
+        held = self._tried[-1].held_to_schema
         steps = remedies(error, chat, probed=probed, held=held)
         for step in [next(steps) | LAST_RESORT] if is_last else steps:
             if form := self.untried(plan | step):
@@ -83,7 +80,7 @@ class FormSearch:
 
     @property
     def _owes_original(self) -> bool:
-        return not self._tried_as_it_came and not self.forced
+        return all(form.rewrites for form in self._tried) and not self.forced
 
     def _weigh(self, error: ServerError, added: frozenset[Rewrite]) -> None:
         self.may_be_luck |= may_be_passing(error)

@@ -4,10 +4,21 @@ from dataclasses import dataclass
 
 from toolmend.fit.bodies import digest
 from toolmend.fit.content import only
-from toolmend.fit.features import Feature, chat_features, own_features, own_kinds
+from toolmend.fit.features import (
+    Feature,
+    chat_features,
+    conversation_features,
+    own_features,
+    own_kinds,
+    tool_features,
+)
 from toolmend.fit.fields import LIMIT_FIELDS, THINKING_FIELDS
 from toolmend.fit.forms import RequestForms
 from toolmend.fit.rewrites import FitPlan
+
+_MOST_TOOL_LISTS = 256
+# An agent sends the same tools with every request. Keyed by their digest.
+_features_of_tools: dict[bytes, frozenset[Feature]] = {}
 
 
 @dataclass(frozen=True)
@@ -20,7 +31,8 @@ class RequestShape:
 
 def shape_of(forms: RequestForms, forced: FitPlan) -> RequestShape:
     chat, kinds = forms.chat, own_kinds(forms.api, forms.request)
-    features = frozenset(chat_features(chat) | own_features(forms.api, kinds))
+    tools_key, of_tools = _read_tools(chat.get("tools"))
+    features = of_tools | conversation_features(chat["messages"]) | own_features(forms.api, kinds)
     choice = chat.get("tool_choice")
     key = digest(
         [
@@ -33,7 +45,15 @@ def shape_of(forms: RequestForms, forced: FitPlan) -> RequestShape:
             [limit.bit_length() for name in LIMIT_FIELDS if type(limit := chat.get(name)) is int],
         ]
     )
-    return RequestShape(features, key, key + digest(forms.request.get("tools")))
+    return RequestShape(features, key, key + tools_key)
+
+
+def _read_tools(tools: object) -> tuple[bytes, frozenset[Feature]]:
+    if (features := _features_of_tools.get(key := digest(tools))) is None:
+        if len(_features_of_tools) >= _MOST_TOOL_LISTS:
+            _features_of_tools.clear()
+        features = _features_of_tools[key] = frozenset(tool_features(tools))
+    return key, features
 
 
 def features_under(forms: RequestForms, plan: FitPlan) -> set[Feature]:
