@@ -43,6 +43,7 @@ def _format_typed(frame: Object) -> bytes:
 class Framing:
     content_type: str
     separator: re.Pattern[bytes]
+    usual: re.Pattern[bytes]  # one frame's name and data, as nearly every read of a live stream is
     terminator: bytes
     parse: Callable[[bytes], Frame]
     format: Callable[[Object], bytes]
@@ -54,6 +55,7 @@ class Framing:
 EVENTS = Framing(
     content_type="text/event-stream",
     separator=_BLANK_LINE,
+    usual=re.compile(rb"(?:event: ([\w.]+)\n)?data: ([^\r\n]*)\n\n"),
     terminator=b"\n\n",
     parse=parse_event,
     format=lambda frame: format_event(dumps(frame)),
@@ -62,6 +64,7 @@ NAMED_EVENTS = replace(EVENTS, format=_format_typed)
 LINES = Framing(
     content_type="application/x-ndjson",
     separator=re.compile(rb"\n"),
+    usual=re.compile(rb"()(\{.*\})\n"),
     terminator=b"\n",
     parse=lambda raw: (raw, b"", raw.removeprefix(_BOM).strip()),
     format=lambda frame: dumps(frame) + b"\n",
@@ -74,19 +77,13 @@ class FrameReader:
     def __init__(self, framing: Framing = EVENTS) -> None:
         self.pending = bytearray()
         self._separator, self._parse = framing.separator, framing.parse
+        self._match_usual = framing.usual.fullmatch
 
     def feed(self, chunk: bytes) -> list[Frame]:
         pending = self.pending
-        # Nearly every read of a live stream is exactly one single-line event.
-        if (
-            not pending
-            and chunk[:6] == b"data: "
-            and chunk.find(b"\n") == len(chunk) - 2
-            and chunk[-1:] == b"\n"
-            and b"\r" not in chunk
-            and self._separator is _BLANK_LINE
-        ):
-            return [(chunk, b"", chunk[6:-2])]
+        if not pending and (usual := self._match_usual(chunk)):
+            name, data = usual.groups(b"")
+            return [(chunk, name, data)]
         searched = max(len(pending) - _LONGEST_SEPARATOR + 1, 0)
         pending += chunk
         ends = [found.end() for found in self._separator.finditer(pending, searched)]

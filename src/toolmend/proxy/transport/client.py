@@ -110,8 +110,12 @@ class Client:
         await response.prepare(self.request)
 
     async def write(self, data: bytes) -> None:
+        """`data` must not be empty."""
         assert self.response is not None
-        await self.response.write(data)
+        if self.can_write_now():
+            self.write_now(data)
+        else:
+            await self.response.write(data)
 
     def can_write_now(self) -> bool:
         protocol = self.request.protocol
@@ -120,7 +124,7 @@ class Client:
         return self._takes_chunks and is_open and not protocol.writing_paused
 
     def write_now(self, data: bytes) -> None:
-        """Write from a callback, past aiohttp's writer. Only right after `can_write_now`."""
+        """Write past aiohttp's writer, which costs more. Only right after `can_write_now`."""
         transport = self.request.protocol.transport
         assert transport is not None
         transport.write(b"%x\r\n%b\r\n" % (len(data), data))
