@@ -66,6 +66,16 @@ def tool(number: int) -> dict[str, Any]:
     return {"type": "function", "function": function}
 
 
+def doubling_schema(levels: int) -> object:
+    """Each definition uses the next one twice, and the last one the first."""
+    refs = [{"$ref": f"#/$defs/d{level % levels}"} for level in range(levels + 1)]
+    definitions = {
+        f"d{level}": {"type": "object", "properties": {"a": ref, "b": ref}}
+        for level, ref in enumerate(refs[1:])
+    }
+    return {"type": "object", "properties": {"root": refs[0]}, "$defs": definitions}
+
+
 def tool_call(call_id: str) -> dict[str, Any]:
     function = {"name": "tool_3", "arguments": dumps(ARGUMENTS).decode()}
     return {"id": call_id, "type": "function", "function": function}

@@ -1,4 +1,4 @@
-"""How the repair code's CPU time grows with ten times the text, tools or deltas."""
+"""How the CPU time of repairing and fitting grows with ten times the input."""
 
 import statistics
 import subprocess
@@ -7,7 +7,20 @@ import time
 from collections.abc import Callable
 from functools import partial
 
-from benchmarks.payloads import LEAK, PROSE, dumps, event, tool
+from benchmarks.payloads import (
+    LEAK,
+    PROSE,
+    doubling_schema,
+    dumps,
+    event,
+    request_for,
+    tool,
+    tool_call,
+)
+from toolmend.fit.fitted import NO_AMENDMENTS, Fitted
+from toolmend.fit.forms import RequestForms
+from toolmend.fit.rewrites import AS_IT_CAME, FitPlan, Rewrite
+from toolmend.fit.search import FormSearch
 from toolmend.reply.recorded import repair_recorded
 
 TARGET, HELP_TARGET_S = 12, 0.2
@@ -34,6 +47,36 @@ def with_argument(text: str) -> str:
     return LEAK.replace("src/app.py", text)
 
 
+def fitted(body: bytes, api: str = "chat") -> Work:
+    """Under every rewrite, first with the tools and past calls left in their places."""
+    moves = {Rewrite.PROMPT_TOOLS, Rewrite.HISTORY_AS_TEXT}
+    plans = [FitPlan(frozenset(Rewrite) - moves), FitPlan(frozenset(Rewrite))]
+
+    def work() -> object:
+        search = FormSearch(RequestForms(Fitted(api, body, False), NO_AMENDMENTS), AS_IT_CAME)
+        return list(map(search.untried, plans))
+
+    return work
+
+
+def chat(messages: list[object], schema: object = None) -> bytes:
+    declared = {"type": "function", "function": {"name": "tool_3", "parameters": schema or {}}}
+    return dumps({"messages": [{"role": "user", "content": "Go."}, *messages], "tools": [declared]})
+
+
+def parallel_calls(count: int) -> list[object]:
+    calls = [tool_call(f"call_{number}") for number in range(count)]
+    results = [{"role": "tool", "tool_call_id": call["id"], "content": "Done."} for call in calls]
+    return [{"role": "assistant", "tool_calls": calls}, *reversed(results)]
+
+
+def wide_schema(count: int) -> object:
+    names = [f"p{number}" for number in range(count)]
+    one = {"anyOf": [{"$ref": "#/$defs/a"}, {"type": "null"}]}
+    schema = {"type": "object", "properties": dict.fromkeys(names, one), "required": names}
+    return schema | {"$defs": {"a": {"type": "string", "pattern": "\\d+"}}}
+
+
 WORKLOADS: dict[str, Callable[[int], Work]] = {
     "prose": lambda n: whole(PROSE * 200 * n + LEAK),
     "one long argument": lambda n: whole(with_argument(PROSE * 1500 * n)),
@@ -43,6 +86,18 @@ WORKLOADS: dict[str, Callable[[int], Work]] = {
     "tools": lambda n: whole(LEAK, 1000 * n),  # both sizes are too large for the cache
     "deltas of prose": lambda n: streamed(PROSE * 40 * n),
     "deltas of one argument": lambda n: streamed(with_argument(PROSE * 40 * n)),
+    **{
+        f"history, fitted from {api}": lambda n, api=api: fitted(
+            request_for(api, stream=False, size=1_100_000 * n), api
+        )
+        for api in ("messages", "responses")
+    },
+    "parallel calls, fitted": lambda n: fitted(chat(parallel_calls(400 * n))),
+    "messages of one role, fitted": lambda n: fitted(
+        chat([{"role": "assistant", "content": PROSE[:50]}] * 1000 * n)
+    ),
+    "parameters, fitted": lambda n: fitted(chat([], wide_schema(400 * n))),
+    "definitions that double, fitted": lambda n: fitted(chat([], doubling_schema(200 * n))),
 }
 
 
@@ -64,6 +119,8 @@ def verdict(value: float, most: float) -> str:
 
 def main() -> None:
     for name, make in WORKLOADS.items():
+        if sys.argv[1:] and sys.argv[1] not in name:
+            continue
         small, large = make(1), make(10)
         small()  # compiles the patterns
         ratio = statistics.median(cpu_seconds(large) / cpu_seconds(small) for _ in range(ROUNDS))

@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.payloads import CHAT_ONLY, LEAK, dumps, event, request_for
+from benchmarks.payloads import CHAT_ONLY, LEAK, doubling_schema, dumps, event, request_for
 from benchmarks.peers import Client, Mock
 from benchmarks.processes import MIB, toolmend_before
 from toolmend.proxy.server import run_loop
@@ -54,16 +54,6 @@ def to_fit(api: str, size: int = 0, schema: object = None) -> bytes:
         return request
     tool = dumps({"name": "large", "input_schema": schema})
     return request.replace(b'"tools":[', b'"tools":[%b,' % tool)
-
-
-def doubling_schema(levels: int) -> object:
-    """Each definition uses the next one twice, and the last one the first."""
-    refs = [{"$ref": f"#/$defs/d{level % levels}"} for level in range(levels + 1)]
-    definitions = {
-        f"d{level}": {"type": "object", "properties": {"a": ref, "b": ref}}
-        for level, ref in enumerate(refs[1:])
-    }
-    return {"type": "object", "properties": {"root": refs[0]}, "$defs": definitions}
 
 
 class Case(NamedTuple):
