@@ -11,7 +11,11 @@ T = TypeVar("T")
 _HEAVY = 24 * 1024
 
 
+def is_light(weight: int) -> bool:
+    return weight < _HEAVY
+
+
 async def compute(weight: int, work: Callable[P, T], *args: P.args, **kwargs: P.kwargs) -> T:
-    if weight < _HEAVY:
+    if is_light(weight):
         return work(*args, **kwargs)
     return await asyncio.to_thread(work, *args, **kwargs)

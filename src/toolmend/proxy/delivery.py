@@ -15,7 +15,7 @@ from msgspec.structs import replace
 from multidict import CIMultiDict
 
 from toolmend.proxy.attempt import Attempt
-from toolmend.proxy.compute import compute
+from toolmend.proxy.compute import compute, is_light
 from toolmend.proxy.reporter import Reporter
 from toolmend.proxy.services import Services
 from toolmend.proxy.transport.client import Client, Head
@@ -87,14 +87,18 @@ class Delivery:
         self._stream = None
 
     def pass_at_once(self, data: bytes) -> bool:
-        """Send an ordinary frame straight on, from the transport's callback."""
+        """Deal with a frame of text in the transport's callback, which spares waking the relay."""
         stream, client = self._stream, self.client
         if self._is_stepping or stream is None or not client.can_write_now():
             return False
-        if not (out := stream.at_once(data)):
-            return False
-        client.write_now(out)
-        self._written_at = monotonic()
+        if (out := stream.at_once(data)) is None:
+            if not (stream.is_one_step(data) and is_light(stream.weight)):
+                return False
+            out = stream.feed(data)
+            self._time_hold(stream)
+        if out:
+            client.write_now(out)
+            self._written_at = monotonic()
         return True
 
     async def step(
@@ -117,10 +121,7 @@ class Delivery:
             await asyncio.sleep(0)  # a long backlog must not keep other streams waiting
             out = await compute(stream.weight, stream.drain)
         self._is_stepping = False
-        if stream.is_holding:
-            self._held_since = self._held_since or monotonic()
-        elif self._held_since:
-            self._held_for, self._held_since = self._held_for + monotonic() - self._held_since, 0
+        self._time_hold(stream)
 
     def keep_alive(self, now: float) -> None:
         """Called often, by the watchdog."""
@@ -208,6 +209,12 @@ class Delivery:
             await self.client.open(own_head)
         if data:
             await self.client.write(data)
+
+    def _time_hold(self, stream: LiveStream) -> None:
+        if stream.is_holding:
+            self._held_since = self._held_since or monotonic()
+        elif self._held_since:
+            self._held_for, self._held_since = self._held_for + monotonic() - self._held_since, 0
 
     def _is_waiting(self) -> bool:
         if self._is_stepping:

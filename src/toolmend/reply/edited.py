@@ -50,6 +50,10 @@ class EditedStream(LiveStream):
             self._enter_shortcut()
         return out
 
+    def is_one_step(self, chunk: bytes) -> bool:
+        fits = self.hold.stored + len(chunk) <= _MOST_BYTES_AT_ONCE // 2
+        return fits and self._queued < _MOST_FRAMES_AT_ONCE and super().is_one_step(chunk)
+
     def drain(self) -> bytes:
         out: list[bytes] = []
         held, size = self.hold.front, 0

@@ -78,6 +78,11 @@ class ReplyStream:
         """Take the bytes if they are one ordinary frame, and return what to send for it."""
         return chunk if self._shortcut and self._shortcut.take(chunk) else None
 
+    def is_one_step(self, chunk: bytes) -> bool:
+        """Whether feeding these bytes can neither end the reply nor leave a backlog."""
+        template = self._template
+        return bool(template and not self._reader.pending and template.text_in(chunk))
+
     def close(self, ending: Ending) -> bytes:
         """The body is over: cleanly, by a close that may have been a cut-off, or broken."""
         self._leave_shortcut()
