@@ -89,8 +89,21 @@ def test_frames_that_are_never_alike_stop_the_search_for_a_template(monkeypatch)
 @pytest.mark.parametrize("wire", WIRES[1:], ids=lambda wire: wire.name)
 def test_translated_text_takes_it_too(wire):
     stream, script = translating(wire), streams.CHAT.script(WORDS)
-    stream.feed(script.deltas[0])
+    for frame in (*script.opening, script.deltas[0]):
+        stream.feed(frame)
     assert [streams.streamed_text(stream.at_once(f)) for f in script.deltas[1:]] == WORDS[1:]
+
+
+def test_a_frame_that_could_end_the_reply_or_free_a_backlog_is_not_one_step():
+    stream, steps = open_stream(), []
+    for frame in Chat.stream(["So", " it", *cut(LEAK.replace("Oban", "x" * 400), 1)]):
+        steps.append(stream.is_one_step(frame))
+        stream.feed(frame)
+    assert all(steps[3:200]) and not any(steps[300:])
+    stream = open_stream()
+    *text, finish, usage, done = Chat.stream(["So", " it"])
+    assert list(map(stream.feed, text)) == text and stream.is_one_step(text[-1])
+    assert not any(map(stream.is_one_step, (finish, usage, done, text[-1] + finish)))
 
 
 TOKENS = st.lists(st.sampled_from(["word", " ", "\n", "", "é", "<", "`", "\ud83d", "\ude00", "t"]))
