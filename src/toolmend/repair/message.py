@@ -3,7 +3,7 @@
 from toolmend.repair.options import Options
 from toolmend.repair.request import Request
 from toolmend.repair.scanner import Scanner
-from toolmend.repair.verdict import CONTENT, Ending, Rule, Verdict
+from toolmend.repair.verdict import CONTENT, PLAIN_TEXT, Ending, Rule, Verdict
 
 
 class Message:
@@ -17,7 +17,7 @@ class Message:
         self._closed_by: Rule | None = None
 
     def feed(self, field: str, text: str) -> Scanner:
-        scanner = self.scanners.get(field) or self._add_scanner(field)
+        scanner = self.scanners.get(field) or self.add_scanner(field)
         scanner.feed(text)
         if not self._answered and field == CONTENT and text.strip():
             self._answered = True
@@ -40,13 +40,13 @@ class Message:
         # Some servers send the same reasoning under two names, so several may be cut.
         verdicts = [scanner.finish(ending) for scanner in self.scanners.values()]
         self._closed_by = self._closed_by or Rule.NOT_AT_END
-        return max(verdicts, key=_weight, default=Verdict())
+        return max(verdicts, key=_weight, default=PLAIN_TEXT)
 
     def cut_from(self, field: str, start: int) -> None:
         """Keep a failed attempt from the client: all of the field's text from `start` on."""
         self.scanners[field].cut_from(start)
 
-    def _add_scanner(self, field: str) -> Scanner:
+    def add_scanner(self, field: str) -> Scanner:
         scanner = self.scanners[field] = Scanner(field, self._request, self._options)
         if self._closed_by or (self._answered and field != CONTENT):
             scanner.abandon(self._closed_by or Rule.ANSWERED)

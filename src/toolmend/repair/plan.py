@@ -9,7 +9,7 @@ from toolmend.repair.ids import new_id, numbered_ids
 from toolmend.repair.options import Options, Remedy
 from toolmend.repair.request import Request
 from toolmend.repair.run import BlockState, Certainty, Run, Wrapper
-from toolmend.repair.verdict import CONTENT, FAILURES, Call, Ending, Rule, Verdict
+from toolmend.repair.verdict import CONTENT, FAILURES, PLAIN_TEXT, Call, Ending, Rule, Verdict
 
 NEVER = sys.maxsize
 # Each block is searched for in every tool result, so their number has a bound.
@@ -26,7 +26,7 @@ class CallPlan:
     """
 
     def __init__(self, field: str, request: Request, options: Options) -> None:
-        self.verdict = Verdict()  # as it stands
+        self.verdict = PLAIN_TEXT  # as it stands
         self.runs: list[Run] = []  # good ones that prose follows, until one is not
         self.turn_end = NEVER  # where the model began to write what is not its to write
         self.holds_prose = options.repair_anywhere or request.recovering

@@ -89,6 +89,9 @@ class Verdict:
         return self.rule in (Rule.NOT_AT_END, Rule.EARLIER_CALL) and self.start is not None
 
 
+PLAIN_TEXT = Verdict()
+
+
 def is_lead_in(lead: str) -> bool:
     """Whether a lead only announces the call, so that a whole reply can do without it."""
     lead = lead.strip()

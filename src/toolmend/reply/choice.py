@@ -5,7 +5,15 @@ from dataclasses import replace
 from toolmend.repair.message import Message
 from toolmend.repair.request import Request
 from toolmend.repair.scanner import NEVER
-from toolmend.repair.verdict import CONTENT, STRUCTURED, Ending, Rule, Verdict, is_lead_in
+from toolmend.repair.verdict import (
+    CONTENT,
+    PLAIN_TEXT,
+    STRUCTURED,
+    Ending,
+    Rule,
+    Verdict,
+    is_lead_in,
+)
 from toolmend.reply.arguments import without_halves
 from toolmend.reply.calls import StructuredCalls
 from toolmend.reply.handling import Handling, Observation
@@ -14,8 +22,6 @@ from toolmend.reply.recording import recorded_calls, recorded_texts
 from toolmend.reply.texts import FieldText
 from toolmend.wire.edits import DropEnd, Edit, Finale
 from toolmend.wire.events import CallPiece, End, Place, Restated, Stop, Text, Turn, WireCall
-
-_NO_VERDICT = Verdict()
 
 
 class Choice:
@@ -29,7 +35,7 @@ class Choice:
         self.message = Message(request, handling.options)
         self.fields: dict[str, FieldText] = {}
         self.structured: StructuredCalls | None = None
-        self.verdict = _NO_VERDICT
+        self.verdict = PLAIN_TEXT
         self.ending: Ending | None = None  # known once it is settled
         self.end: End | None = None
         self.is_signed = False

@@ -22,7 +22,7 @@ class FieldText:
 
     def __init__(self, name: str, message: Message, most: int) -> None:
         self.name = name
-        self.scanner = message.feed(name, "")
+        self.scanner = message.add_scanner(name)
         self.cut = NEVER
         self.written = bytearray()  # up to `most` characters
         self.pieces = 0
