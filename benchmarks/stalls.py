@@ -15,7 +15,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.payloads import CHAT_ONLY, LEAK, doubling_schema, dumps, event, request_for
+from benchmarks.payloads import CHAT_ONLY, LEAK, PROSE, doubling_schema, dumps, event, request_for
 from benchmarks.peers import Client, Mock
 from benchmarks.processes import MIB, toolmend_before
 from toolmend.proxy.server import run_loop
@@ -46,6 +46,10 @@ def logprobs(size: int) -> object:
 def with_surrogate(request: bytes) -> bytes:
     """Half of an emoji near the end, as when an agent cuts a tool's output short."""
     return b"\\ud83d".join(request.rsplit(b"pass without", 1))
+
+
+def in_one_string(request: bytes, size: int) -> bytes:
+    return request.replace(b'"Why does the loop stop early?"', dumps(PROSE * (size // len(PROSE))))
 
 
 def to_fit(api: str, size: int = 0, schema: object = None) -> bytes:
@@ -96,6 +100,9 @@ CASES = {
     ),
     "20 MB history with a lone surrogate, fitted from Responses": Case(
         leak, True, lambda: with_surrogate(to_fit("responses", HISTORY)), "responses"
+    ),
+    "the same in one string, fitted from Messages": Case(
+        leak, True, lambda: with_surrogate(in_one_string(to_fit("messages"), HISTORY)), "messages"
     ),
     "5,000 definitions that double, fitted": Case(
         leak, True, lambda: to_fit("messages", schema=doubling_schema(5000)), "messages"
