@@ -1,6 +1,6 @@
 """One request, decoded once, from which each of its forms is written."""
 
-from toolmend.fit.bodies import encoded, read_body, write_body
+from toolmend.fit.bodies import read_body, write_body
 from toolmend.fit.content import said, without
 from toolmend.fit.fitted import (
     CHAT,
@@ -17,7 +17,7 @@ from toolmend.fit.from_responses import input_items, needs_stored_state, respons
 from toolmend.fit.ollama_form import chat_to_ollama, for_chat_route, is_loose, ollama_to_chat
 from toolmend.fit.prompted import force_call
 from toolmend.fit.rewrites import AS_IT_CAME, FitPlan, Rewrite
-from toolmend.wire.jsonio import Object, as_object
+from toolmend.wire.jsonio import Object, as_object, encoded
 
 _TO_CHAT = {MESSAGES: messages_to_chat, RESPONSES: responses_to_chat, OLLAMA: ollama_to_chat}
 _WITH_USAGE = {"include_usage": True}

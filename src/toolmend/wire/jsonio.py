@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -10,14 +11,13 @@ import msgspec
 from toolmend.repair.errors import LimitReached, Malformed
 from toolmend.repair.literals import dump_json, parse_literal
 from toolmend.repair.options import DEEPEST_LIMIT
+from toolmend.wire.large_json import READ_AT_ONCE, decode_in_steps
 
 T = TypeVar("T")
 Object = dict[str, Any]
-# A decoder keeps every other thread waiting until it returns or calls back into Python.
-READ_AT_ONCE = 1024 * 1024
-_WITH_CALLBACKS = json.JSONDecoder(
-    object_hook=lambda members: members, parse_float=lambda digits: float(digits)
-)
+_WRITTEN_AT_ONCE = 256  # entries of a list
+_ESCAPED_AT_ONCE = 1 << 18  # characters
+_encode = msgspec.json.Encoder().encode
 _LONG_NUMBER = re.compile(r"[\d.]{16}")
 
 
@@ -34,11 +34,16 @@ def loads(data: bytes | msgspec.Raw) -> Any:
         return lenient_loads(data)
 
 
-def lenient_loads(data: bytes | msgspec.Raw) -> Any:
-    """Also reads what msgspec rejects and peers do send: NaN, and half of a surrogate pair."""
+def lenient_loads(
+    data: bytes | msgspec.Raw, on_object: Callable[[Object], Object] = lambda members: members
+) -> Any:
+    """Also reads what msgspec rejects and peers do send: NaN, and half of a surrogate pair.
+
+    In a large text, each object passes through `on_object`.
+    """
     try:
         text = str(data, "utf-8-sig")
-        return _WITH_CALLBACKS.decode(text) if len(data) > READ_AT_ONCE else json.loads(text)
+        return decode_in_steps(text, on_object) if len(data) > READ_AT_ONCE else json.loads(text)
     except (ValueError, RecursionError) as error:
         raise Unreadable from error
 
@@ -60,6 +65,36 @@ def decode(decoder: "msgspec.json.Decoder[T]", data: bytes) -> T:
 def dumps(value: object) -> bytes:
     # A lone surrogate can only stand inside a string, where its backslash form is valid JSON.
     return dump_json(value).encode("utf-8", "backslashreplace")
+
+
+def encoded(value: object) -> bytes:
+    """Quicker than `dumps`, but only for plain values, and it writes NaN as null."""
+    if isinstance(value, list) and len(value) > _WRITTEN_AT_ONCE:
+        starts = range(0, len(value), _WRITTEN_AT_ONCE)
+        batches = [encoded(value[at : at + _WRITTEN_AT_ONCE])[1:-1] for at in starts]
+        return b"[%b]" % b",".join(batches)
+    try:
+        return _encode(value)
+    except (UnicodeError, OverflowError):  # half of a surrogate pair, or an enormous integer
+        return b"".join(_lenient_pieces(value))
+
+
+def _lenient_pieces(value: object) -> Iterator[bytes]:
+    if isinstance(value, str):
+        starts = range(0, len(value), _ESCAPED_AT_ONCE)
+        yield from (b'"', *(dumps(value[at : at + _ESCAPED_AT_ONCE])[1:-1] for at in starts), b'"')
+    elif isinstance(value, dict):
+        yield b"{"
+        for place, (key, item) in enumerate(value.items()):
+            yield from (b"," * bool(place), dumps(key), b":", *_lenient_pieces(item))
+        yield b"}"
+    elif isinstance(value, list):
+        yield b"["
+        for place, item in enumerate(value):
+            yield from (b"," * bool(place), *_lenient_pieces(item))
+        yield b"]"
+    else:
+        yield dumps(value)
 
 
 def as_object(value: object) -> Object:

@@ -1,6 +1,5 @@
 """Read the few fields of a request that the rules depend on, and skip the rest."""
 
-import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -14,6 +13,7 @@ from toolmend.wire.jsonio import (
     Unreadable,
     as_object,
     as_text,
+    encoded,
     lenient_loads,
     loads,
     objects_in,
@@ -76,16 +76,9 @@ def read_fields(decoder: "msgspec.json.Decoder[F]", body: bytes) -> F:
     for field in msgspec.structs.fields(struct):
         value = request.get(field.name)
         is_raw = field.type is msgspec.Raw
-        fields[field.name] = _as_raw(value) if is_raw else value
+        fields[field.name] = msgspec.Raw(encoded(value)) if is_raw else value
     converted: F = struct(**fields)
     return converted
-
-
-def _as_raw(value: object) -> msgspec.Raw:
-    """A list is written entry by entry, so that other threads get their turns."""
-    if not isinstance(value, list):
-        return msgspec.Raw(json.dumps(value).encode())
-    return msgspec.Raw(b"[%b]" % b",".join([json.dumps(entry).encode() for entry in value]))
 
 
 def read_tools(raw: msgspec.Raw, read: ToolReader) -> DeclaredTools:
@@ -126,7 +119,7 @@ def _entries(raw: msgspec.Raw) -> list[msgspec.Raw]:
     try:
         return _split_list(raw) or []
     except (ValueError, RecursionError, msgspec.DecodeError):
-        return list(map(_as_raw, objects_in(loads(raw))))
+        return [msgspec.Raw(encoded(tool)) for tool in objects_in(loads(raw))]
 
 
 class _Schemas(Mapping[str, object]):
