@@ -37,3 +37,10 @@ def proxy(upstream):
             return stack.enter_context(running(Settings(**base | given)))
 
         yield start
+
+
+def pytest_collection_modifyitems(items):
+    """Tracing more than doubles the time of these, and the example tests reach the same lines."""
+    for item in items:
+        if getattr(item.obj, "is_hypothesis_test", False) or item.get_closest_marker("bulk"):
+            item.add_marker(pytest.mark.no_cover)

@@ -109,6 +109,7 @@ def test_the_family_is_recognised_from_the_text(family):
 
 
 @every_family
+@pytest.mark.bulk
 def test_no_prefix_of_a_call_yields_other_arguments(family):
     text = RENDER[family](CALLS)
     for end in range(1, len(text)):
@@ -196,6 +197,7 @@ def test_a_call_inside_a_value_never_runs(family):
 
 
 @pytest.mark.parametrize("family", [f for f in RENDER if f not in ("beam", "harmony", "inkling")])
+@pytest.mark.bulk
 def test_a_lost_or_doubled_tag_never_adds_or_drops_a_call(family):
     """In the three families left out, a broken header reads as an ordinary earlier message."""
     text = RENDER[family](CALLS)

@@ -8,6 +8,7 @@ from tests.support.engine import through_stream, through_whole
 from tests.support.samples import CASES, TEXT_CASES, canonical, cut
 from tests.support.wire import USAGE, WIRES, Chat, Ollama
 from toolmend import Options
+from toolmend.cases import replay
 
 OTHER_CASES = [case for case in CASES if case not in TEXT_CASES]
 
@@ -54,6 +55,7 @@ def can_carry(wire, case):
     return not (wire is Ollama and has_choice) and (wire is Chat or not is_chat_reason)
 
 
+@pytest.mark.bulk
 @pytest.mark.parametrize(
     ("case", "wire"),
     [
@@ -74,6 +76,11 @@ def test_text_case(case, wire):
         for reads in cuttings(events, wire) if size != 1 else [events]:
             got = through_stream(reads, wire, **settings)
             check(case, wire, b"".join(reads), got, streamed=True)
+
+
+@pytest.mark.parametrize("case", TEXT_CASES, ids=lambda case: case["id"])
+def test_replay_agrees_with_the_case(case):
+    assert replay(case, Options()).meets(case["expect"])
 
 
 @pytest.mark.parametrize("case", OTHER_CASES, ids=lambda case: case["id"])

@@ -121,6 +121,7 @@ def test_keep_alives_change_nothing_for_the_client(wire):
     assert (seen.text, seen.calls) == ("Wait. ", [OBAN])
 
 
+@pytest.mark.bulk
 def test_a_long_argument_in_tiny_deltas_is_held_compressed(wire):
     calls = [("note", {"body": "line of text\n" * 1500})]
     text = RENDER["xml-function"](calls)
