@@ -1,4 +1,4 @@
-"""Failures of the upstream's connection that aiohttp does not report by itself."""
+"""Ways in which the upstream's connection breaks in the middle of a reply."""
 
 import http.client
 import socket

@@ -64,8 +64,7 @@ def test_request_headers(upstream, proxy):
             assert b"200" in reader.readline()
         got = upstream.requests.pop()
         expected = [*kept, ("Content-Length", "2"), ("Host", f"{HOST}:{upstream.port}")]
-        # A streamed body goes on a connection of its own, which is closed after it.
-        seen = [(k.lower(), v) for k, v in got.headers if (k, v) != ("Connection", "close")]
+        seen = [(k.lower(), v) for k, v in got.headers]
         assert (sorted(seen), got.body) == (sorted((k.lower(), v) for k, v in expected), b"{}")
 
 

@@ -7,6 +7,7 @@ from multidict import CIMultiDict, CIMultiDictProxy
 
 from toolmend.proxy.settings import Settings
 
+_Headers = CIMultiDict[str] | CIMultiDictProxy[str]
 _HOP_BY_HOP = frozenset(
     {
         "connection",
@@ -25,7 +26,7 @@ _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 API_KEY = "x-api-key"
 
 
-def for_client(headers: CIMultiDictProxy[str]) -> CIMultiDict[str]:
+def for_client(headers: _Headers) -> CIMultiDict[str]:
     kept = _without(headers, _HOP_BY_HOP)
     if "".join(kept.values()).isprintable():
         return kept
@@ -56,17 +57,12 @@ def set_key(headers: CIMultiDict[str], key: str | None) -> None:
             headers[API_KEY] = key
 
 
-def _without(headers: CIMultiDictProxy[str], dropped: frozenset[str]) -> CIMultiDict[str]:
-    if "Connection" in headers:
-        named = ",".join(headers.getall("Connection")).lower().split(",")
-        dropped = dropped.union(map(str.strip, named))
+def _without(headers: _Headers, dropped: frozenset[str]) -> CIMultiDict[str]:
     kept = headers.copy()
-    names = set(map(str.lower, headers))
-    if len(names) < len(headers):
-        # aiohttp's client drops repeats that differ in case, so they all take the first spelling.
-        first: dict[str, str] = {}
-        kept = CIMultiDict((first.setdefault(k.lower(), k), v) for k, v in headers.items())
-    for name in names & dropped:
+    for named in kept.popall("Connection", ()):
+        for name in named.split(","):
+            kept.popall(name.strip(), None)
+    for name in dropped.intersection(map(str.lower, kept)):
         del kept[name]
     return kept
 

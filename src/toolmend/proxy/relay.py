@@ -151,9 +151,12 @@ class Relay:
         attempt.head = head
         is_original = not attempt.form.rewrites and "Content-Length" not in head.headers
         await self._delivery.begin(stream, head, at_once=is_original or self._settings.observe)
-        with source.tapped(self._delivery.pass_at_once):
+        source.tap = self._delivery.pass_at_once
+        try:
             # As a task of its own, a frame resumes two coroutines rather than a long chain.
             await asyncio.create_task(self._pump(source, stream))
+        finally:
+            source.tap = None
         attempt.lost = source.failure
         conclude = partial(self._conclude_stream, stream)
         await self._delivery.step(stream, partial(stream.close, source.ending), 0, conclude)

@@ -12,7 +12,7 @@ from toolmend.proxy.services import Services
 from toolmend.proxy.token_count import COUNT_PATH, serve_token_count
 from toolmend.proxy.transport.client import Client, Head
 from toolmend.proxy.transport.failures import NotForwarded, UpstreamFailed
-from toolmend.proxy.transport.websocket import open_socket
+from toolmend.proxy.transport.websocket import relay_socket
 from toolmend.wire.causes import read_error
 from toolmend.wire.chat import CHAT
 from toolmend.wire.codec import Api
@@ -106,13 +106,11 @@ class Router:
             await client.invite_body()
         with upstream.watchdog() as watchdog:
             if client.wants_websocket:
-                source = await open_socket(client, upstream, url, headers, watchdog)
-            else:
-                timeout = self._settings.request_timeout
-                body = client.streamed_body(timeout, watchdog) if unread is None else unread
-                source = await upstream.send(client.method, url, headers, body, watchdog)
-            if source is None:
+                await relay_socket(client, upstream, url, headers, watchdog)
                 return
+            timeout = self._settings.request_timeout
+            body = client.streamed_body(timeout, watchdog) if unread is None else unread
+            source = await upstream.send(client.method, url, headers, body, watchdog)
             try:
                 start = b""
                 if api and source.status >= 400:

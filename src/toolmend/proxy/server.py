@@ -30,7 +30,7 @@ async def serving(settings: Settings) -> AsyncIterator[int]:
         if reporter.capture:
             stack.callback(reporter.capture.close)
         upstream = Upstream(settings)
-        stack.push_async_callback(upstream.close)
+        stack.callback(upstream.close)
         markers()  # so that the first reply does not pay for these indexes
         for next_turn in (False, True):
             markers_after_block(next_turn=next_turn)

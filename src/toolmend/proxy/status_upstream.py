@@ -2,8 +2,6 @@
 
 import asyncio
 import logging
-import os
-import socket
 from urllib.parse import urlsplit
 
 from multidict import CIMultiDict
@@ -11,7 +9,7 @@ from multidict import CIMultiDict
 from toolmend.proxy.headers import set_key
 from toolmend.proxy.logs import log
 from toolmend.proxy.services import Services
-from toolmend.proxy.transport.failures import UpstreamFailed
+from toolmend.proxy.transport.failures import UpstreamFailed, why_unreachable
 
 _PATIENCE = 3  # seconds
 
@@ -23,12 +21,8 @@ async def warn_if_unreachable(upstream: str) -> None:
     try:
         async with asyncio.timeout(_PATIENCE):
             _, writer = await asyncio.open_connection(address.hostname, port)
-    except TimeoutError:
-        cause = f"no connection within {_PATIENCE} s"
-    except (socket.gaierror, UnicodeError):
-        cause = "its host name was not found"
-    except OSError as error:
-        cause = os.strerror(error.errno).lower() if error.errno else "no connection"
+    except (OSError, UnicodeError) as error:
+        cause = why_unreachable(error, _PATIENCE)
     else:
         writer.close()
         return

@@ -6,6 +6,7 @@ import struct
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
 from time import monotonic
+from typing import Any
 
 import aiohttp
 from aiohttp import HttpVersion11, web
@@ -13,6 +14,13 @@ from multidict import CIMultiDict
 
 from toolmend.proxy.transport.failures import NotForwarded
 from toolmend.proxy.transport.watchdog import Watchdog
+
+# aiohttp's own would refuse a header of 8 KB.
+HEAD_LIMITS: dict[str, Any] = {
+    "max_line_size": 256 * 1024,
+    "max_field_size": 256 * 1024,
+    "max_headers": 1024,
+}
 
 
 @dataclass(slots=True)

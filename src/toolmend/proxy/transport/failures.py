@@ -2,11 +2,9 @@
 
 import os
 import socket
-
-import aiohttp
+import ssl
 
 CONNECT_TIMEOUT = 10
-UPSTREAM_ERRORS = (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError)
 
 
 class UpstreamFailed(Exception):
@@ -16,6 +14,11 @@ class UpstreamFailed(Exception):
         self.kind, self.cause = kind, cause
 
 
+class ClosedEarly(UpstreamFailed):
+    def __init__(self) -> None:
+        super().__init__("broken", "it closed the connection before the reply was complete")
+
+
 class NotForwarded(Exception):
     """A request that does not go upstream."""
 
@@ -23,22 +26,24 @@ class NotForwarded(Exception):
         self.status, self.code, self.message = status, code, message
 
 
-def failure_from(error: BaseException) -> UpstreamFailed:
-    return UpstreamFailed(*_describe(error))
+def not_http() -> UpstreamFailed:
+    return UpstreamFailed("broken", "its reply was not valid HTTP")
 
 
-def _describe(error: BaseException) -> tuple[str, str]:
-    if isinstance(error, aiohttp.ClientConnectorCertificateError):
-        why = getattr(error.certificate_error, "verify_message", "not trusted")
-        return "unreachable", f"its certificate was refused: {why} (see --ca-file)"
-    if isinstance(error, aiohttp.ClientSSLError):
-        return "unreachable", "the TLS handshake failed; does it speak https?"
-    if isinstance(error, aiohttp.ClientConnectorError):
-        if isinstance(error.os_error, socket.gaierror):
-            return "unreachable", "its host name was not found"
-        return "unreachable", os.strerror(error.errno).lower() if error.errno else "no connection"
-    if isinstance(error, aiohttp.ConnectionTimeoutError):
-        return "unreachable", f"no connection within {CONNECT_TIMEOUT} s"
-    if isinstance(error, aiohttp.ClientResponseError):
-        return "broken", "its reply was not valid HTTP"
-    return "broken", "it closed the connection before the reply was complete"
+def unreachable(error: BaseException | None) -> UpstreamFailed:
+    return UpstreamFailed("unreachable", why_unreachable(error))
+
+
+def why_unreachable(error: BaseException | None, patience: float = CONNECT_TIMEOUT) -> str:
+    match error:
+        case ssl.SSLCertVerificationError():
+            return f"its certificate was refused: {error.verify_message} (see --ca-file)"
+        case ssl.SSLError():
+            return "the TLS handshake failed; does it speak https?"
+        case socket.gaierror() | UnicodeError():
+            return "its host name was not found"
+        case TimeoutError():
+            return f"no connection within {patience} s"
+        case OSError(errno=int(number)):
+            return os.strerror(number).lower()
+    return "no connection"

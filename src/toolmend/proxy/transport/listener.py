@@ -12,8 +12,7 @@ from aiohttp import web
 
 from toolmend.proxy.logs import log
 from toolmend.proxy.settings import Settings, StartError
-from toolmend.proxy.transport.client import Client
-from toolmend.proxy.transport.upstream import LONGEST_HEADER, MOST_HEADERS
+from toolmend.proxy.transport.client import HEAD_LIMITS, Client
 
 _BACKLOG = 2048
 _LAST_CALL = 0.1  # for a request on a connection that was accepted just before the signal
@@ -55,9 +54,7 @@ async def listening(
         access_log=None,
         keepalive_timeout=settings.request_timeout,  # also ends a head that never completes
         lingering_time=min(_LINGER, settings.request_timeout),
-        max_line_size=LONGEST_HEADER,
-        max_field_size=LONGEST_HEADER,
-        max_headers=MOST_HEADERS,
+        **HEAD_LIMITS,
     )
     listener = await _listen(server, settings)
     try:

@@ -2,137 +2,118 @@
 
 import asyncio
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from time import monotonic
 
-import aiohttp
-from aiohttp.connector import Connection
+from multidict import CIMultiDict
 
 from toolmend.proxy.headers import for_client, without_controls
 from toolmend.proxy.transport.client import Head
-from toolmend.proxy.transport.failures import UPSTREAM_ERRORS, UpstreamFailed, failure_from
-from toolmend.proxy.transport.tap import tapped
+from toolmend.proxy.transport.failures import UpstreamFailed
 from toolmend.proxy.transport.watchdog import Watchdog
 from toolmend.repair.verdict import Ending
 
-
-class Link:
-    """A connection to the upstream, and how it closed.
-
-    aiohttp tells a body's reader neither of a reset, where a close would end the body, nor of a
-    chunk header that it could not parse.
-    """
-
-    def __init__(self, connection: Connection) -> None:
-        self.uses = 0
-        self.is_closed = self.was_reset = False
-        self.on_close: Callable[[], None] | None = None
-        # A protocol is false while its queue is empty.
-        if connection.protocol is not None and (closed := connection.protocol.closed):
-            closed.add_done_callback(self._note_close)
-
-    def _note_close(self, closed: asyncio.Future[None]) -> None:
-        self.is_closed = True
-        self.was_reset = not closed.cancelled() and closed.exception() is not None
-        if self.on_close:
-            self.on_close()
+_MOST_UNREAD = 128 * 1024  # bytes, after which the upstream has to wait
 
 
 class Source:
-    """The caller must `release` it."""
+    """Its connection calls `begin`, `add` and `end`. Its reader must call `release`."""
+
+    headers: CIMultiDict[str]
 
     def __init__(
-        self, reply: aiohttp.ClientResponse, watchdog: Watchdog, link: Link | None
+        self, transport: asyncio.Transport, watchdog: Watchdog, release: Callable[[], None]
     ) -> None:
-        self.status = reply.status
-        self.headers = reply.headers
-        self.failure: UpstreamFailed | None = None
-        self._reply = reply
+        self.status = 0
+        self.failure: UpstreamFailed | None = None  # set once reading has come to it
+        # It is offered each piece that arrives when all before it have been read.
+        self.tap: Callable[[bytes], bool] | None = None
+        self.release = release
+        self._transport = transport
         self._watchdog = watchdog
-        self._link = link
-        self._taken = 0  # of the bytes that the reader has buffered
-        if link and link.is_closed:
-            self._end_reading()
-        elif link:
-            link.on_close = self._end_reading
+        self._reason = ""
+        self._unread: list[bytes] = []
+        self._unread_size = 0
+        self._has_ended = False
+        self._ended_by: UpstreamFailed | None = None
+        self._arrival: asyncio.Future[None] | None = None
 
     def head(self) -> Head:
-        reason = self._reply.reason and without_controls(self._reply.reason)
-        return Head(self.status, reason, for_client(self.headers))
+        return Head(self.status, without_controls(self._reason), for_client(self.headers))
+
+    @property
+    def ends_only_by_close(self) -> bool:
+        chunked = "chunked" in self.headers.get("Transfer-Encoding", "").lower()
+        return not chunked and "Content-Length" not in self.headers
 
     @property
     def ending(self) -> Ending:
         """Once it has been read to its end."""
         if self.failure:
             return Ending.CUT
-        return Ending.UNCERTAIN if self._ends_only_by_close else Ending.CLEAN
+        return Ending.UNCERTAIN if self.ends_only_by_close else Ending.CLEAN
+
+    async def read_head(self) -> None:
+        """Raises UpstreamFailed."""
+        await self._wait()
+        if not self.status:
+            assert self._ended_by
+            raise self._ended_by
 
     async def read(self) -> bytes:
         """The next bytes, or none at the end. After a failure, `failure` says what it was."""
-        if self.failure:
+        if not (self._unread or self._has_ended):
+            await self._wait()
+        if not self._unread:
+            self.failure = self._ended_by
             return b""
-        watchdog, content = self._watchdog, self._reply.content
-        watchdog.waiting_since = monotonic()
-        try:
-            chunk = await content.readany()
-        except UPSTREAM_ERRORS as error:
-            self.failure = failure_from(error)
-            # What had arrived: aiohttp's public reads raise before giving it.
-            return b"".join(getattr(content, "_buffer", ()))
-        except asyncio.CancelledError:
-            if not watchdog.take_expiry():
-                raise
-            self.failure = watchdog.silence
-            return b""
-        finally:
-            watchdog.waiting_since = None
-        self._taken += len(chunk)
-        if not chunk and self._ends_only_by_close:
-            await self._check_close()
+        if self._unread_size > _MOST_UNREAD and not self._transport.is_closing():
+            self._transport.resume_reading()
+        chunk = b"".join(self._unread)
+        self._unread, self._unread_size = [], 0
         return chunk
 
     async def read_up_to(self, most: int) -> bytes:
         """The whole body, or its start if it has more than `most` bytes. Raises UpstreamFailed."""
         chunks, size = [], 0
-        while size <= most and not self._is_read() and (chunk := await self.read()):
+        while size <= most and (chunk := await self.read()):
             chunks.append(chunk)
             size += len(chunk)
         if self.failure:
             raise self.failure
         return b"".join(chunks)
 
-    def tapped(self, take: Callable[[bytes], bool]) -> AbstractContextManager[None]:
-        """Offer `take` each piece that arrives when all before it have been read."""
-        content, watchdog = self._reply.content, self._watchdog
+    def begin(self, status: int, reason: str, headers: CIMultiDict[str]) -> None:
+        self.status, self._reason, self.headers = status, reason, headers
+        self._wake()
 
-        def offer(data: bytes) -> bool:
-            if self._taken != content.total_bytes or not take(data):
-                return False
-            watchdog.waiting_since = monotonic()
-            return True
+    def add(self, piece: bytes) -> None:
+        if self.tap and not self._unread and self.tap(piece):
+            self._watchdog.waiting_since = monotonic()
+        elif piece and not self._has_ended:
+            self._unread.append(piece)
+            self._unread_size += len(piece)
+            if self._unread_size > _MOST_UNREAD >= self._unread_size - len(piece):
+                self._transport.pause_reading()
+            self._wake()
 
-        return tapped(content, offer)
+    def end(self, failure: UpstreamFailed | None = None) -> None:
+        if not self._has_ended:
+            self._has_ended, self._ended_by, self.tap = True, failure, None
+            self._wake()
 
-    def release(self) -> None:
-        """Closes the connection, unless the reply was read to its end."""
-        if self._link and self._link.on_close == self._end_reading:
-            self._link.on_close = None
-        self._reply.release()
+    def _wake(self) -> None:
+        if self._arrival and not self._arrival.done():
+            self._arrival.set_result(None)
 
-    @property
-    def _ends_only_by_close(self) -> bool:
-        chunked = "chunked" in self.headers.get("Transfer-Encoding", "").lower()
-        return not chunked and "Content-Length" not in self.headers
-
-    def _is_read(self) -> bool:
-        return self._reply.content.at_eof() and not self._ends_only_by_close
-
-    async def _check_close(self) -> None:
-        await asyncio.sleep(0)  # the link hears of the close one step after the reader
-        if self._link and self._link.was_reset:
-            self.failure = failure_from(ConnectionResetError())
-
-    def _end_reading(self) -> None:
-        content = self._reply.content
-        if not content.is_eof() and content.exception() is None:
-            content.set_exception(aiohttp.ClientPayloadError())
+    async def _wait(self) -> None:
+        watchdog = self._watchdog
+        watchdog.waiting_since = monotonic()
+        self._arrival = asyncio.get_running_loop().create_future()
+        try:
+            await self._arrival
+        except asyncio.CancelledError:
+            if not watchdog.take_expiry():
+                raise
+            self.end(watchdog.silence)
+        finally:
+            watchdog.waiting_since = self._arrival = None

@@ -1,59 +1,46 @@
-"""The HTTP client, set up to add nothing, follow nothing and remember nothing."""
+"""The HTTP client, which adds nothing, follows nothing and remembers only its connections."""
 
+import asyncio
+import socket
 import ssl
-from collections.abc import AsyncIterator
-from contextvars import ContextVar
-from typing import Any
-from weakref import WeakKeyDictionary
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from functools import cached_property, partial
+from time import monotonic
 
-import aiohttp
-from aiohttp.connector import Connection
+from aiohappyeyeballs import start_connection
 from multidict import CIMultiDict
 from yarl import URL
 
 from toolmend.proxy.settings import Settings, StartError
-from toolmend.proxy.transport.failures import CONNECT_TIMEOUT, UPSTREAM_ERRORS, failure_from
-from toolmend.proxy.transport.source import Link, Source
+from toolmend.proxy.transport.connection import Body, Connection
+from toolmend.proxy.transport.failures import CONNECT_TIMEOUT, ClosedEarly, unreachable
+from toolmend.proxy.transport.source import Source
 from toolmend.proxy.transport.watchdog import Patrol, Watchdog
 
-LONGEST_HEADER = 256 * 1024
-MOST_HEADERS = 1024
 _IDLE_TIMEOUT = 2  # llama-server closes an idle connection after five seconds
-_READ_BUFFER = 64 * 1024
-_link: ContextVar[Link | None] = ContextVar("link", default=None)
-
-
-class _Connector(aiohttp.TCPConnector):
-    """Notes which connection a request got, for less than aiohttp's tracing costs."""
-
-    def __init__(self, **settings: Any) -> None:
-        super().__init__(limit=0, **settings)
-        self._links: WeakKeyDictionary[Any, Link] = WeakKeyDictionary()
-
-    async def connect(self, *args: Any, **kwargs: Any) -> Connection:
-        connection = await super().connect(*args, **kwargs)
-        link = self._links.get(connection.protocol)
-        if link is None:
-            link = self._links[connection.protocol] = Link(connection)
-        link.uses += 1
-        _link.set(link)
-        return connection
+_SWEEP_INTERVAL = 0.5
+_NEXT_ADDRESS_AFTER = 0.25  # seconds, for a host that has several
 
 
 class Upstream:
     def __init__(self, settings: Settings) -> None:
-        ca_file = settings.ca_file
-        tls: ssl.SSLContext | bool = True
-        if ca_file:
-            try:
-                tls = ssl.create_default_context()
-                tls.load_verify_locations(ca_file)
-            except OSError as error:
-                raise StartError(f"--ca-file holds no usable certificate: {ca_file}") from error
-        self._pooled = _session(_Connector(ssl=tls, keepalive_timeout=_IDLE_TIMEOUT))
-        self._single_use = _Connector(ssl=tls, force_close=True)
-        self._fresh = _session(self._single_use)
         self._patrol = Patrol(settings.timeout, settings.keep_alive)
+        self._idle: dict[str, deque[Connection]] = {}  # by origin, the oldest first
+        self._sweep: asyncio.TimerHandle | None = None
+        if settings.ca_file:
+            try:
+                self.tls.load_verify_locations(settings.ca_file)
+            except OSError as error:
+                text = f"--ca-file holds no usable certificate: {settings.ca_file}"
+                raise StartError(text) from error
+
+    @cached_property
+    def tls(self) -> ssl.SSLContext:
+        context = ssl.create_default_context()
+        context.set_alpn_protocols(["http/1.1"])
+        return context
 
     @property
     def requests_under_way(self) -> int:
@@ -62,58 +49,74 @@ class Upstream:
     def watchdog(self) -> Watchdog:
         return Watchdog(self._patrol)
 
-    def session_with(self, middleware: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSession:
-        """A session for one request, which the caller detaches from the shared connector."""
-        return _session(self._single_use, middleware)
-
-    async def close(self) -> None:
-        await self._pooled.close()
-        await self._fresh.close()
+    def close(self) -> None:
+        if self._sweep:
+            self._sweep.cancel()
+        for connections in self._idle.values():
+            while connections:
+                connections.pop().close()
 
     async def send(
-        self,
-        method: str,
-        url: str,
-        headers: CIMultiDict[str],
-        body: bytes | AsyncIterator[bytes] | None,
-        watchdog: Watchdog,
+        self, method: str, url: str, headers: CIMultiDict[str], body: Body, watchdog: Watchdog
     ) -> Source:
         """Returns once the reply's head has arrived. Raises UpstreamFailed."""
-        target = URL(url, encoded=True)
-        settings: dict[str, Any] = {"headers": headers, "data": body, "allow_redirects": False}
+        scheme, _, authority, *path = url.split("/", 3)
+        origin, target = f"{scheme}//{authority}", "/" + "".join(path)
+        on_idle: Callable[[Connection], None] = partial(self._keep, origin)
+        # The server may just have closed an idle connection, and a streamed body can't be resent.
+        if body is not None and not isinstance(body, bytes):
+            on_idle = Connection.close
+        elif connection := self._take_idle(origin):
+            with suppress(ClosedEarly):
+                return await _with_head(connection.send(method, target, headers, body, watchdog))
+            on_idle = Connection.close
+        with watchdog.waiting():
+            connection = await self._connect(origin, on_idle)
+        return await _with_head(connection.send(method, target, headers, body, watchdog))
+
+    async def _connect(self, origin: str, on_idle: Callable[[Connection], None]) -> Connection:
+        loop = asyncio.get_running_loop()
         try:
-            with watchdog.waiting():
-                reply = await self._request(method, target, settings)
-        except UPSTREAM_ERRORS as error:
-            raise failure_from(error) from error
-        return Source(reply, watchdog, _link.get())
+            url = URL(origin)
+            host, is_secure = url.raw_host or "", url.scheme == "https"
+            async with asyncio.timeout(CONNECT_TIMEOUT):
+                found = await loop.getaddrinfo(host, url.port, type=socket.SOCK_STREAM)
+                _, connection = await loop.create_connection(
+                    partial(Connection, url.host_port_subcomponent or "", on_idle),
+                    sock=await start_connection(found, happy_eyeballs_delay=_NEXT_ADDRESS_AFTER),
+                    ssl=self.tls if is_secure else None,
+                    server_hostname=host.rstrip(".") if is_secure else None,
+                )
+        except (OSError, ValueError) as error:
+            raise unreachable(error) from error
+        return connection
 
-    async def _request(
-        self, method: str, target: URL, settings: dict[str, Any]
-    ) -> aiohttp.ClientResponse:
-        # The server may just have closed a pooled connection, and a streamed body can't be resent.
-        if isinstance(settings["data"], bytes | None):
-            _link.set(None)
-            try:
-                return await self._pooled.request(method, target, **settings)
-            except aiohttp.ClientConnectionError:
-                if (link := _link.get()) is None or link.uses == 1:
-                    raise
-        return await self._fresh.request(method, target, **settings)
+    def _take_idle(self, origin: str) -> Connection | None:
+        connections = self._idle.get(origin)
+        while connections:
+            if (connection := connections.pop()).is_open:
+                return connection
+        return None
+
+    def _keep(self, origin: str, connection: Connection) -> None:
+        connection.idle_since = monotonic()
+        self._idle.setdefault(origin, deque()).append(connection)
+        if self._sweep is None:
+            self._close_stale()
+
+    def _close_stale(self) -> None:
+        oldest, self._sweep = monotonic() - _IDLE_TIMEOUT + _SWEEP_INTERVAL, None
+        for connections in self._idle.values():
+            while connections and connections[0].idle_since <= oldest:
+                connections.popleft().close()
+        if any(self._idle.values()):
+            self._sweep = asyncio.get_running_loop().call_later(_SWEEP_INTERVAL, self._close_stale)
 
 
-def _session(
-    connector: aiohttp.TCPConnector, *middlewares: aiohttp.ClientMiddlewareType
-) -> aiohttp.ClientSession:
-    return aiohttp.ClientSession(
-        connector=connector,
-        middlewares=middlewares,
-        cookie_jar=aiohttp.DummyCookieJar(),
-        auto_decompress=False,
-        skip_auto_headers=("Accept", "Accept-Encoding", "User-Agent", "Content-Type"),
-        timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_TIMEOUT),
-        read_bufsize=_READ_BUFFER,
-        max_line_size=LONGEST_HEADER,
-        max_field_size=LONGEST_HEADER,
-        max_headers=MOST_HEADERS,
-    )
+async def _with_head(source: Source) -> Source:
+    try:
+        await source.read_head()
+    except BaseException:
+        source.release()
+        raise
+    return source

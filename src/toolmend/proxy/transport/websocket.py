@@ -1,17 +1,23 @@
 """WebSocket messages pass both ways; the frames around them are rebuilt."""
 
 import asyncio
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 
 import aiohttp
 from aiohttp import WSCloseCode, WSMsgType, web
 from multidict import CIMultiDict
 from yarl import URL
 
-from toolmend.proxy.headers import for_client
-from toolmend.proxy.transport.client import Client
-from toolmend.proxy.transport.failures import UPSTREAM_ERRORS, NotForwarded, failure_from
-from toolmend.proxy.transport.source import Source
+from toolmend.proxy.headers import for_client, without_controls
+from toolmend.proxy.transport.client import HEAD_LIMITS, Client, Head
+from toolmend.proxy.transport.failures import (
+    CONNECT_TIMEOUT,
+    ClosedEarly,
+    NotForwarded,
+    not_http,
+    unreachable,
+)
 from toolmend.proxy.transport.upstream import Upstream
 from toolmend.proxy.transport.watchdog import Watchdog
 
@@ -22,29 +28,12 @@ _HANDSHAKE = ("Key", "Version", "Extensions", "Protocol", "Accept")
 _UNSENDABLE = {0: WSCloseCode.OK, 1005: WSCloseCode.OK, 1006: WSCloseCode.INTERNAL_ERROR}
 
 
-async def open_socket(
+async def relay_socket(
     client: Client, upstream: Upstream, url: str, headers: CIMultiDict[str], watchdog: Watchdog
-) -> Source | None:
-    """Bridge the client to the upstream's socket until either closes, or give the refusal."""
+) -> None:
+    """Bridge the client to the upstream's socket until either closes, or pass its refusal on."""
     if not web.WebSocketResponse().can_prepare(client.request):
         raise NotForwarded(400, "bad_handshake", "the WebSocket handshake is not valid")
-    try:
-        with watchdog.waiting():
-            answer = await _connect(upstream, url, headers)
-    except UPSTREAM_ERRORS as error:
-        raise failure_from(error) from error
-    if isinstance(answer, aiohttp.ClientResponse):
-        return Source(answer, watchdog, None)
-    client.response = await _bridge(client.request, *answer)
-    return None
-
-
-async def _connect(
-    upstream: Upstream, url: str, headers: CIMultiDict[str]
-) -> aiohttp.ClientResponse | tuple[ServerSocket, CIMultiDict[str]]:
-    """The upstream's socket and the headers of its handshake, or the reply that refused it."""
-    offered = ",".join(headers.getall("Sec-WebSocket-Protocol", []))
-    _drop_handshake(headers)
     answers: list[aiohttp.ClientResponse] = []
 
     async def keep_answer(
@@ -55,20 +44,65 @@ async def _connect(
             raise _Refused  # or `ws_connect` would follow a redirect, and drop any other reply
         return answers[0]
 
-    session = upstream.session_with(keep_answer)
+    async with _session(upstream, keep_answer) as session:
+        try:
+            with _as_upstream_failure(), watchdog.waiting():
+                socket = await _connect(session, url, headers)
+        except _Refused:
+            await _copy_refusal(answers[0], client, watchdog)
+        else:
+            answered = _drop_handshake(for_client(answers[0].headers))
+            client.response = await _bridge(client.request, socket, answered)
+
+
+def _session(upstream: Upstream, middleware: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSession:
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(ssl=upstream.tls),
+        middlewares=[middleware],
+        auto_decompress=False,
+        skip_auto_headers=("Accept", "Accept-Encoding", "User-Agent"),
+        timeout=aiohttp.ClientTimeout(total=None, sock_connect=CONNECT_TIMEOUT),
+        **HEAD_LIMITS,
+    )
+
+
+async def _connect(
+    session: aiohttp.ClientSession, url: str, headers: CIMultiDict[str]
+) -> ServerSocket:
+    offered = ",".join(headers.getall("Sec-WebSocket-Protocol", []))
+    # aiohttp drops repeats that differ in case, so they all take the first spelling.
+    first: dict[str, str] = {}
+    fields = [(first.setdefault(k.lower(), k), v) for k, v in _drop_handshake(headers).items()]
+    return await session.ws_connect(
+        URL(url, encoded=True),
+        headers=CIMultiDict(fields),
+        protocols=[name.strip() for name in offered.split(",") if name.strip()],
+        max_msg_size=0,
+        autoping=False,
+    )
+
+
+async def _copy_refusal(answer: aiohttp.ClientResponse, client: Client, watchdog: Watchdog) -> None:
+    reason = without_controls(answer.reason or "")
+    await client.open(Head(answer.status, reason, for_client(answer.headers)))
+    while True:
+        with _as_upstream_failure(), watchdog.waiting():
+            chunk = await answer.content.readany()
+        if not chunk:
+            return
+        await client.write(chunk)
+
+
+@contextmanager
+def _as_upstream_failure() -> Iterator[None]:
     try:
-        socket = await session.ws_connect(
-            URL(url, encoded=True),
-            headers=headers,
-            protocols=[name.strip() for name in offered.split(",") if name.strip()],
-            max_msg_size=0,
-            autoping=False,
-        )
-    except _Refused:
-        return answers[0]
-    finally:
-        session.detach()
-    return socket, _drop_handshake(for_client(answers[0].headers))
+        yield
+    except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
+        raise unreachable(error.__cause__) from error
+    except aiohttp.ClientResponseError as error:
+        raise not_http() from error
+    except (aiohttp.ClientError, aiohttp.http.HttpProcessingError, OSError) as error:
+        raise ClosedEarly from error
 
 
 async def _bridge(
