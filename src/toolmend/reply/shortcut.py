@@ -1,27 +1,40 @@
 """A short way through for ordinary text.
 
-Most frames differ from the one before only in their token, and perhaps a clock or a counter. While
-nothing is held, such a frame needs no parsing: if its token cannot begin a marker, it goes out at
-once, and the engine reads the token later, with the others. Any other frame takes the full path.
+Most frames differ from the one before only in their token, and perhaps a clock or a counter. Such a
+frame needs no decoding. If nothing is held and its token cannot begin a marker, it also goes out at
+once, and the engine reads the token later, with the others.
 """
 
 from toolmend.repair.cursor import LOOKBEHIND
 from toolmend.repair.formats.markers import NEWLINE, markers
 from toolmend.reply.texts import FieldText
+from toolmend.wire.events import Text
 from toolmend.wire.template import FrameTemplate
 
 _MOST_UNREAD = 256
 
 
-class Shortcut:
-    """For a field whose scanner is at rest, and frames that do nothing but add to it."""
+class TextPattern:
+    """Frames that do nothing but add to one field, as the one that gave `first` did."""
 
-    def __init__(self, template: FrameTemplate, field: FieldText) -> None:
+    def __init__(self, template: FrameTemplate, first: Text, field: FieldText) -> None:
+        self.text_in = template.text_in
         self.field = field
+        self._first = first
+
+    def event(self, text: str) -> Text:
+        return Text(self._first.field, text, self._first.place, self._first.choice)
+
+
+class Shortcut:
+    """For a field whose scanner is at rest, after the characters in `context`."""
+
+    def __init__(self, pattern: TextPattern, context: str) -> None:
+        self.field = pattern.field
         self.unread: list[str] = []
         self.last_frame = b""
-        self._text_in = template.text_in
-        self._context = field.scanner.context_at_rest
+        self._text_in = pattern.text_in
+        self._context = context
         self._markers = markers().regex
         self._at_line_start = False
 
@@ -31,8 +44,9 @@ class Shortcut:
         if not text or len(self.unread) >= _MOST_UNREAD:
             return None
         probe = self._context + text
-        is_plain = not (self._at_line_start or self._markers.search(probe, LOOKBEHIND))
-        if not (is_plain or self._begins_plain_lines(text, probe)):
+        if (found := self._markers.search(probe, LOOKBEHIND)) and found[0] != NEWLINE:
+            return None
+        if (found or self._at_line_start) and not self._begins_plain_lines(text, probe):
             return None
         self._context, self.last_frame = probe[-LOOKBEHIND:], raw
         self.unread.append(text)

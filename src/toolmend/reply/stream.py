@@ -8,8 +8,7 @@ from toolmend.reply.handling import TOO_LARGE, Handling, Observation
 from toolmend.reply.hold import Mark
 from toolmend.reply.outcome import Outcome
 from toolmend.reply.repairer import EndStage, Repairer
-from toolmend.reply.shortcut import Shortcut
-from toolmend.reply.texts import FieldText
+from toolmend.reply.shortcut import Shortcut, TextPattern
 from toolmend.wire.codec import Api
 from toolmend.wire.events import Counted, Event, Failure, Text
 from toolmend.wire.framing import ERROR, FrameReader
@@ -45,7 +44,9 @@ class ReplyStream:
         self._template: FrameTemplate | None = None
         self._unlike = 0
         self._has_running_usage = False
-        self._only_text: tuple[bytes, FieldText, str] | None = None  # all that the last frame did
+        self._last_text: tuple[bytes, Text] | None = None  # if that is all that the last frame did
+        self._pattern: TextPattern | None = None  # of the last frame, for the next
+        self._skipped = b""  # the last frame, if it was not decoded
 
     @property
     def is_over(self) -> bool:
@@ -80,12 +81,12 @@ class ReplyStream:
 
     def is_one_step(self, chunk: bytes) -> bool:
         """Whether feeding these bytes can neither end the reply nor leave a backlog."""
-        template = self._template
-        return bool(template and not self._reader.pending and template.text_in(chunk))
+        return bool(self._pattern and self._pattern.text_in(chunk))
 
     def close(self, ending: Ending) -> bytes:
         """The body is over: cleanly, by a close that may have been a cut-off, or broken."""
         self._leave_shortcut()
+        self._end_pattern()
         if rest := self._reader.flush():
             if ending is Ending.CUT:
                 self._keep(rest, [])
@@ -107,23 +108,40 @@ class ReplyStream:
 
     def _read(self, chunk: bytes) -> None:
         self._leave_shortcut()
+        if (pattern := self._pattern) and (text := pattern.text_in(chunk)):
+            self._take_text(chunk, pattern.event(text))
+            return
+        self._end_pattern()
         if not self.gave_up:
             for frame in self._reader.feed(chunk):
                 self._take(*frame)
             if len(self._reader.pending) > self._handling.options.max_held:
                 self._give_up(LimitReached())
             chunk = b""
+            self._begin_pattern()
         if self.gave_up and (unread := self._reader.flush() + chunk):
             self._keep(unread, [])
 
     def _take(self, raw: bytes, name: bytes, data: bytes) -> None:
         marks: list[Mark] = []
-        self._only_text = None
+        self._last_text = None
         try:
             if len(raw) > self._handling.options.max_held:
                 raise LimitReached
             if not self.gave_up and (name == ERROR or (data and name != b"ping")):
                 marks = self._marks(raw, name, data)
+        except Exception as error:
+            self._give_up(error)
+        self._keep(raw, marks)
+        self._arrived += 1
+
+    def _take_text(self, raw: bytes, event: Text) -> None:
+        marks: list[Mark] = []
+        self._skipped, self._unlike = raw, 0
+        try:
+            if len(raw) > self._handling.options.max_held:
+                raise LimitReached
+            marks = self.repairer.read([event])
         except Exception as error:
             self._give_up(error)
         self._keep(raw, marks)
@@ -143,31 +161,43 @@ class ReplyStream:
         self._has_running_usage = len(events) == 2 and type(events[1]) is Counted
         is_one_piece = len(marks) == 1 and (len(events) == 1 or self._has_running_usage)
         if is_one_piece and type(text := events[0]) is Text:
-            self._only_text = raw, self.repairer.choice(text.choice).field(text.field), text.text
+            self._last_text = raw, text
         return marks
 
-    def _enter_shortcut(self) -> None:
-        if not self._only_text or self._reader.pending or self.gave_up:
+    def _begin_pattern(self) -> None:
+        last, self._last_text = self._last_text, None
+        if not last or self._reader.pending or self.gave_up:
             return
-        raw, field, text = self._only_text
-        if field.scanner.context_at_rest and (template := self._template_of(raw, text)):
-            self._shortcut = Shortcut(template, field)
-
-    def _template_of(self, raw: bytes, text: str) -> FrameTemplate | None:
-        if self._template and self._template.text_in(raw) == text:
+        raw, event = last
+        if self._template and self._template.text_in(raw) == event.text:
             self._unlike = 0
         elif self._unlike < _MOST_UNLIKE:
             self._unlike += 1
-            self._template = FrameTemplate.of(raw, text, self._decoder.running)
+            self._template = FrameTemplate.of(raw, event.text, self._decoder.running)
         else:
-            return None
-        return self._template
+            return
+        if self._template:
+            field = self.repairer.choice(event.choice).field(event.field)
+            self._pattern = TextPattern(self._template, event, field)
+
+    def _end_pattern(self) -> None:
+        skipped, self._skipped, self._pattern = self._skipped, b"", None
+        if skipped and self._has_running_usage and not self.gave_up:
+            try:
+                _, _, data = self._api.framing.parse(skipped)
+                self.repairer.read(self._decoder.decode_frame(data, self._arrived - 1)[1:])
+            except Exception as error:
+                self._give_up(error)
+
+    def _enter_shortcut(self) -> None:
+        if self._pattern and (context := self._pattern.field.scanner.context_at_rest):
+            self._shortcut = Shortcut(self._pattern, context)
 
     def _leave_shortcut(self) -> None:
-        shortcut, self._shortcut, self._only_text = self._shortcut, None, None
+        shortcut, self._shortcut = self._shortcut, None
         if shortcut and shortcut.unread:
             self._arrived += len(shortcut.unread)
-            self._unlike = 0
+            self._skipped, self._unlike = shortcut.last_frame, 0
             try:
                 self._catch_up(shortcut)
             except Exception as error:
@@ -175,14 +205,11 @@ class ReplyStream:
 
     def _catch_up(self, shortcut: Shortcut) -> None:
         shortcut.catch_up()
-        if self._has_running_usage:
-            _, _, data = self._api.framing.parse(shortcut.last_frame)
-            self.repairer.read(self._decoder.decode_frame(data, self._arrived - 1)[1:])
 
     def _give_up(self, error: Exception) -> None:
         if self.gave_up:
             return
-        self.gave_up = True
+        self.gave_up, self._pattern = True, None
         if isinstance(error, LimitReached):
             self.observations.append(TOO_LARGE)
         else:

@@ -100,7 +100,7 @@ class TranslatedStream(LiveStream):
             return out
         self._read(chunk)
         out = self.drain()
-        if self._only_text and self._is_all_sent(self._only_text[1]):
+        if self._pattern and self._is_all_sent(self._pattern.field):
             self._enter_shortcut()
         return out
 

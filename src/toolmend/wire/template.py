@@ -26,6 +26,7 @@ class FrameTemplate:
         self._fixed = (*before, *after)
         self._text_group = len(before) + 1
         self._fixed_groups = [n for n in range(1, len(self._fixed) + 2) if n != self._text_group]
+        self._last_frame, self._last_text = b"", ""  # a frame with a marker is asked about again
 
     @classmethod
     def of(cls, raw: bytes, text: str, running: re.Pattern[bytes] | None) -> "FrameTemplate | None":
@@ -39,13 +40,17 @@ class FrameTemplate:
         return cls(_fixed_parts(before, running), _fixed_parts(after, running))
 
     def text_in(self, raw: bytes) -> str | None:
+        if raw is self._last_frame:
+            return self._last_text
         found = self._match(raw) if len(raw) <= _LONGEST_FRAME else None
         if found is None or found.group(*self._fixed_groups) != self._fixed:
             return None
         try:
-            return _decode_string(found[self._text_group])
+            self._last_text = _decode_string(found[self._text_group])
         except (ValueError, msgspec.DecodeError):
             return None
+        self._last_frame = raw
+        return self._last_text
 
 
 def _fixed_parts(piece: bytes, running: re.Pattern[bytes] | None) -> list[bytes]:

@@ -69,6 +69,7 @@ class Client:
             target = request.rel_url.raw_path_qs if "://" in target else ""
         self.target = target
         self.path = target.partition("?")[0]
+        self._protocol = request.protocol
         self._takes_chunks = False
 
     @property
@@ -126,14 +127,13 @@ class Client:
             await self.response.write(data)
 
     def can_write_now(self) -> bool:
-        protocol = self.request.protocol
-        transport = protocol.transport
+        transport = self._protocol.transport
         is_open = transport is not None and not transport.is_closing()
-        return self._takes_chunks and is_open and not protocol.writing_paused
+        return self._takes_chunks and is_open and not self._protocol.writing_paused
 
     def write_now(self, data: bytes) -> None:
         """Write past aiohttp's writer, which costs more. Only right after `can_write_now`."""
-        transport = self.request.protocol.transport
+        transport = self._protocol.transport
         assert transport is not None
         transport.write(b"%x\r\n%b\r\n" % (len(data), data))
 
