@@ -306,3 +306,15 @@ def test_a_shortfall_of_tokens_is_warned_of(server, proxy, caplog, request_, tem
     server.ask(port, PLAIN)
     warnings = [fields["text"] for fields in logged(caplog, "caution")]
     assert [setting in warning for warning in warnings] == ([True] if setting else [])
+
+
+def test_looking_for_a_shortfall_is_rationed(server, proxy, caplog, monkeypatch):
+    now = [1000.0]
+    monkeypatch.setattr("toolmend.proxy.server.Models", lambda: models.Models(lambda: now[0]))
+    server.template, port = lambda _: "word " * 1200, proxy()
+    for _ in range(30):
+        server.ask(port, chat(user(LONG)))
+    assert 0 < (warned := len(logged(caplog, "caution"))) < 15
+    now[0] += 1
+    server.ask(port, chat(user(LONG)))
+    assert len(logged(caplog, "caution")) == warned + 1

@@ -36,7 +36,7 @@ _ONLY_USAGE = Amendments(want_usage=True)
 _MODEL_MAY_CHANGE = (Cause.LOADING, Cause.MODEL_MISSING)
 _BYTES_PER_TOKEN = 4  # for an estimate, when the server gives no count
 # Looking for a shortfall decodes the request. This keeps it to a small share of the time.
-_BYTES_CHECKED_PER_SECOND = 200_000
+_BYTES_CHECKED_PER_SECOND, _SECONDS_SAVED_UP = 50_000, 2
 
 
 class Fitting:
@@ -100,7 +100,8 @@ class Fitting:
             return None
         if (now := self._clock()) < notes.next_shortfall_check:
             return None
-        notes.next_shortfall_check = now + len(sent.body) // _BYTES_CHECKED_PER_SECOND
+        start = max(notes.next_shortfall_check, now - _SECONDS_SAVED_UP)
+        notes.next_shortfall_check = start + len(sent.body) / _BYTES_CHECKED_PER_SECOND
         warning = await self._guarded(self._work(shortfall, sent, prompt_tokens), quietly=True)
         if warning and self._recalled_with:
             notes.doubt()
