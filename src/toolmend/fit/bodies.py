@@ -17,8 +17,6 @@ LARGEST_BODY = 32 * MIB
 MOST_OBJECTS = 50_000
 MOST_COMMAS = 1_000_000
 
-_spaced = json.JSONEncoder(ensure_ascii=False, check_circular=False).encode
-
 
 def read_body(body: bytes) -> Object:
     """Raises Unfittable."""
@@ -58,7 +56,10 @@ def digest(value: object) -> bytes:
 
 def json_text(value: object) -> str:
     """JSON that a model will read, spaced as templates write it."""
-    return _spaced(value)
+    try:
+        return msgspec.json.format(msgspec.json.encode(value), indent=0).decode()
+    except (UnicodeError, OverflowError):  # half of a surrogate pair, or an enormous integer
+        return json.dumps(value, ensure_ascii=False)
 
 
 def json_object(text: str) -> Object | None:

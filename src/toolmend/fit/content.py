@@ -74,6 +74,8 @@ def text_in(content: object) -> str:
 
 
 def is_blank(content: object) -> bool:
+    if content is None or isinstance(content, str):
+        return not content or content.isspace()
     text = text_in(content)
     return (not text or text.isspace()) and not media_in(content)
 

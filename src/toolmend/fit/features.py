@@ -113,13 +113,15 @@ def chat_features(request: Object) -> set[Feature]:
 def conversation_features(messages: Messages) -> set[Feature]:
     found = {Feature.OPENING, *_of_roles(messages), *_of_contents(messages)}
     before: Object = {}
+    calls: list[Object] = []
     for each in rounds(messages):
         if each.calls:
-            found.update(_of_calls(each, before))
+            calls += each.calls
+            found.update(_of_round(each, before))
         elif each.message.get("role") == "tool":
             found.add(Feature.RESULT_WITHOUT_CALL)
         before = {} if each.calls else each.message
-    return found
+    return found.union(_of_calls(calls))
 
 
 def tool_features(tools: object) -> set[Feature]:
@@ -158,15 +160,18 @@ def _of_contents(messages: Messages) -> Iterator[Feature]:
             yield Feature.EMPTY_MESSAGE
 
 
-def _of_calls(each: Round, before: Object) -> Iterator[Feature]:
-    yield Feature.CALLS
+def _of_calls(calls: list[Object]) -> Iterator[Feature]:
+    if calls:
+        yield Feature.CALLS
+    if not all(is_short_id(call.get("id")) for call in calls):
+        yield Feature.LONG_IDS
+    if not all(map(has_valid_arguments, calls)):
+        yield Feature.BAD_ARGUMENTS
+
+
+def _of_round(each: Round, before: Object) -> Iterator[Feature]:
     if len(each.calls) > 1:
         yield Feature.PARALLEL_CALLS
-    for call in each.calls:
-        if not is_short_id(call.get("id")):
-            yield Feature.LONG_IDS
-        if not has_valid_arguments(call):
-            yield Feature.BAD_ARGUMENTS
     # Text in the message before becomes a lead when neighbours are merged.
     if before.get("role") == "assistant" or not is_blank(each.message.get("content")):
         yield Feature.LEAD_AND_REASONING if reasoning_in(each.message) else Feature.LEAD

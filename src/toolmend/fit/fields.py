@@ -6,7 +6,7 @@ from typing import Any
 from toolmend.fit.content import calls_in, function_of, only, with_function, without
 from toolmend.fit.prompted import remove_tools
 from toolmend.fit.schemas import on_schemas, without_nulls
-from toolmend.wire.jsonio import Object, objects_in
+from toolmend.wire.jsonio import Object, encoded, objects_in
 
 LIMIT_FIELDS = ("max_tokens", "max_completion_tokens")
 THINKING_FIELDS = ("reasoning_effort", "reasoning", "thinking", "think")
@@ -22,7 +22,7 @@ def fill_nulls(request: Object) -> Object:
     request = only(request, *request) | {"messages": list(map(_filled, request["messages"]))}
     if tools := objects_in(request.get("tools")):
         request["tools"] = [_filled_tool(tool) if function_of(tool) else tool for tool in tools]
-    return on_schemas(without_nulls)(request)
+    return on_schemas(without_nulls)(request) if b":null" in encoded(tools) else request
 
 
 def _filled(message: Object) -> Object:

@@ -64,7 +64,9 @@ def input_items(request: Object) -> list[Object]:
 
 
 def _kind(item: Object) -> str:
-    return as_text(item.get("type")) or ("message" if "role" in item else "item_reference")
+    if (kind := item.get("type")) and isinstance(kind, str):
+        return kind
+    return "message" if "role" in item else "item_reference"
 
 
 def _is_by_model(item: Object) -> bool:
@@ -96,7 +98,7 @@ def _turn(items: Iterable[Object]) -> Iterator[Object]:
             contents.append(_as_text(item))
     reasoning = PARAGRAPH.join(filter(None, thoughts))
     if contents or reasoning or calls:
-        yield assistant(joined(contents), reasoning, calls)
+        yield assistant(joined(contents) if contents else "", reasoning, calls)
 
 
 def _call(item: Object) -> Object | None:

@@ -116,7 +116,7 @@ def valid_arguments(messages: Messages) -> Messages:
 
     return [
         message | {"tool_calls": list(map(valid, calls))}
-        if (calls := calls_in(message))
+        if "tool_calls" in message and (calls := calls_in(message))
         else message
         for message in messages
     ]
@@ -209,6 +209,8 @@ def lead_into_result(messages: Messages) -> Messages:
 
 def result_images_to_user(messages: Messages) -> Messages:
     """Chat takes images from the user only. They follow the last of the results."""
+    if not [message for message in messages if isinstance(message.get("content"), list)]:
+        return messages
     moved: Messages = []
     images: list[Object] = []
     for message in [*messages, {}]:

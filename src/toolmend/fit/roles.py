@@ -1,6 +1,7 @@
 """Rewrites of who says what, and of the form of a message's content."""
 
 from itertools import groupby
+from operator import eq
 
 from toolmend.fit.content import (
     PARAGRAPH,
@@ -70,6 +71,8 @@ def late_systems_in_place(messages: Messages) -> Messages:
     would need a reply to each, and the model would learn to stop there.
     """
     count = leading_systems(messages)
+    if not [message for message in messages[count:] if message.get("role") in SYSTEM_ROLES]:
+        return messages
     placed = messages[:count]
     for is_system, group in groupby(messages[count:], lambda m: m.get("role") in SYSTEM_ROLES):
         run = list(group)
@@ -96,6 +99,9 @@ def merge_neighbours(messages: Messages) -> Messages:
 
 def merge_new(messages: Messages, old: Messages) -> Messages:
     """Joins neighbours of one role, unless both are among the `old` messages."""
+    roles = [message.get("role") for message in messages]
+    if not any(map(eq, roles, roles[1:])):
+        return messages
     known = set(map(id, old))
     runs: list[Messages] = []
     for message in messages:
