@@ -21,12 +21,12 @@ _LONGEST_HEAD = 1024 * 1024  # the parser has no limit of its own
 _USUALLY_WITHOUT_BODY = ("GET", "HEAD", "OPTIONS", "TRACE")
 
 
-class Connection(asyncio.Protocol):
+class ServerConnection(asyncio.Protocol):
     """`on_idle` is given the connection whenever it is ready for another request."""
 
     _transport: asyncio.Transport
 
-    def __init__(self, host: str, on_idle: Callable[["Connection"], None]) -> None:
+    def __init__(self, host: str, on_idle: Callable[["ServerConnection"], None]) -> None:
         self.idle_since = 0.0
         self._host = host
         self._on_idle = on_idle

@@ -14,7 +14,7 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from toolmend.proxy.settings import Settings, StartError
-from toolmend.proxy.transport.connection import Body, Connection
+from toolmend.proxy.transport.connection import Body, ServerConnection
 from toolmend.proxy.transport.failures import CONNECT_TIMEOUT, ClosedEarly, unreachable
 from toolmend.proxy.transport.source import Source
 from toolmend.proxy.transport.watchdog import Patrol, Watchdog
@@ -27,7 +27,7 @@ _NEXT_ADDRESS_AFTER = 0.25  # seconds, for a host that has several
 class Upstream:
     def __init__(self, settings: Settings) -> None:
         self._patrol = Patrol(settings.timeout, settings.keep_alive)
-        self._idle: dict[str, deque[Connection]] = {}  # by origin, the oldest first
+        self._idle: dict[str, deque[ServerConnection]] = {}  # by origin, the oldest first
         self._sweep: asyncio.TimerHandle | None = None
         if settings.ca_file:
             try:
@@ -62,19 +62,21 @@ class Upstream:
         """Returns once the reply's head has arrived. Raises UpstreamFailed."""
         scheme, _, authority, *path = url.split("/", 3)
         origin, target = f"{scheme}//{authority}", "/" + "".join(path)
-        on_idle: Callable[[Connection], None] = partial(self._keep, origin)
+        on_idle: Callable[[ServerConnection], None] = partial(self._keep, origin)
         # The server may just have closed an idle connection, and a streamed body can't be resent.
         if body is not None and not isinstance(body, bytes):
-            on_idle = Connection.close
+            on_idle = ServerConnection.close
         elif connection := self._take_idle(origin):
             with suppress(ClosedEarly):
                 return await _with_head(connection.send(method, target, headers, body, watchdog))
-            on_idle = Connection.close
+            on_idle = ServerConnection.close
         with watchdog.waiting():
             connection = await self._connect(origin, on_idle)
         return await _with_head(connection.send(method, target, headers, body, watchdog))
 
-    async def _connect(self, origin: str, on_idle: Callable[[Connection], None]) -> Connection:
+    async def _connect(
+        self, origin: str, on_idle: Callable[[ServerConnection], None]
+    ) -> ServerConnection:
         loop = asyncio.get_running_loop()
         try:
             url = URL(origin)
@@ -82,7 +84,7 @@ class Upstream:
             async with asyncio.timeout(CONNECT_TIMEOUT):
                 found = await loop.getaddrinfo(host, url.port, type=socket.SOCK_STREAM)
                 _, connection = await loop.create_connection(
-                    partial(Connection, url.host_port_subcomponent or "", on_idle),
+                    partial(ServerConnection, url.host_port_subcomponent or "", on_idle),
                     sock=await start_connection(found, happy_eyeballs_delay=_NEXT_ADDRESS_AFTER),
                     ssl=self.tls if is_secure else None,
                     server_hostname=host.rstrip(".") if is_secure else None,
@@ -91,14 +93,14 @@ class Upstream:
             raise unreachable(error) from error
         return connection
 
-    def _take_idle(self, origin: str) -> Connection | None:
+    def _take_idle(self, origin: str) -> ServerConnection | None:
         connections = self._idle.get(origin)
         while connections:
             if (connection := connections.pop()).is_open:
                 return connection
         return None
 
-    def _keep(self, origin: str, connection: Connection) -> None:
+    def _keep(self, origin: str, connection: ServerConnection) -> None:
         connection.idle_since = monotonic()
         self._idle.setdefault(origin, deque()).append(connection)
         if self._sweep is None:
