@@ -18,8 +18,9 @@ WEBUI_UNUSED := accelerate|sentence-transformers|transformers|faster-whisper|rap
 
 .PHONY: test lint demo docs wheel bench fuzz soak test-llama test-servers test-agents test-agents-quick
 
+# Many tests start a process, which would compile the package anew if bytecode were not kept.
 test: $(VENV)/.dev
-	$(BIN)/pytest -q -n 2 --cov
+	PYTHONDONTWRITEBYTECODE= $(BIN)/pytest -q -n 2 --dist worksteal --cov
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .

@@ -1,5 +1,7 @@
 import os
+import sys
 from contextlib import ExitStack
+from functools import partial
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -43,4 +45,14 @@ def pytest_collection_modifyitems(items):
     """Tracing more than doubles the time of these, and the example tests reach the same lines."""
     for item in items:
         if getattr(item.obj, "is_hypothesis_test", False) or item.get_closest_marker("bulk"):
-            item.add_marker(pytest.mark.no_cover)
+            item.runtest = partial(untraced, item.runtest)
+
+
+def untraced(run):
+    """pytest-cov's own `no_cover` restarts coverage, which takes longer than most of the tests."""
+    tracer = sys.gettrace()
+    sys.settrace(None)
+    try:
+        run()
+    finally:
+        sys.settrace(tracer)

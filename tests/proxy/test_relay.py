@@ -230,7 +230,6 @@ def test_a_fault_is_logged_and_the_original_bytes_go_out(
 
 
 @pytest.mark.parametrize("stream", [False, True])
-@pytest.mark.bulk
 def test_a_large_argument_and_the_limit_on_it(upstream, proxy, stream):
     calls = [("note", {"body": "a line of text\n" * 8000})]
     upstream.scripts = [says(RENDER["xml-function"](calls))]
