@@ -79,7 +79,8 @@ def wide_schema(count: int) -> object:
 
 WORKLOADS: dict[str, Callable[[int], Work]] = {
     "prose": lambda n: whole(PROSE * 200 * n + LEAK),
-    "one long argument": lambda n: whole(with_argument(PROSE * 1500 * n)),
+    # Both sizes are over 1 MiB, from which JSON is decoded in steps, at a higher cost per byte.
+    "one long argument": lambda n: whole(with_argument(PROSE * 2200 * n)),
     "calls": lambda n: whole(LEAK * 300 * n),
     "nothing but <": lambda n: whole("<" * 200_000 * n),
     "unclosed openers": lambda n: whole("<tool_call>" * 1000 * n),

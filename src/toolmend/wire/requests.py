@@ -34,7 +34,7 @@ class DeclaredTools(Toolset):
 
     def __init__(self, schemas: Mapping[str, object], tools: list[Tool]) -> None:
         self.special = {
-            tool.name: Tool(tool.own_name, tool.kind, namespace=tool.namespace)
+            tool.name: tool.without_schema()
             for tool in tools
             if tool.name in schemas and (tool.namespace or tool.kind is not ToolKind.FUNCTION)
         }
@@ -90,7 +90,7 @@ def read_tools(raw: msgspec.Raw, read: ToolReader) -> DeclaredTools:
     schemas, tools = _Schemas(read), []
     for entry in _entries(raw):
         for tool in read([as_object(loads(entry))]):
-            tools.append(tool)
+            tools.append(tool.without_schema())
             if _is_target(tool):
                 schemas.entries[tool.name] = entry
     toolset = DeclaredTools(schemas, tools)

@@ -37,6 +37,9 @@ class Tool:
     def name(self) -> str:
         return joined_name(self.namespace, self.own_name)
 
+    def without_schema(self) -> "Tool":
+        return Tool(self.own_name, self.kind, namespace=self.namespace)
+
 
 def joined_name(namespace: str, name: str) -> str:
     return f"{namespace}__{name}" if namespace else name
