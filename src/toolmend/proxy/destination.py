@@ -7,7 +7,6 @@ from msgspec import Struct
 from multidict import CIMultiDict
 
 from toolmend.fit.fitted import NO_AMENDMENTS, Amendments, Fitted
-from toolmend.proxy.compute import compute
 from toolmend.proxy.fitting import Fitting
 from toolmend.proxy.headers import API_KEY, set_key
 from toolmend.proxy.services import Services
@@ -45,8 +44,8 @@ class Destination(Struct, frozen=True):
     def fitting(
         self, request: Fitted, model: str, amendments: Amendments = NO_AMENDMENTS
     ) -> Fitting:
-        models, probe = self.services.models, self._send_probe
-        return Fitting(self.settings, models, self.root, request, model, probe, compute, amendments)
+        probe = self._send_probe
+        return Fitting(self.services, self.settings, self.root, request, model, probe, amendments)
 
     def for_escalation(self) -> "Destination":
         settings = self.settings

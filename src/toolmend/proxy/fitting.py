@@ -1,8 +1,7 @@
 """Finds the form of one request that one server takes, and remembers it for the next."""
 
-import logging
 from collections.abc import Awaitable, Callable
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from toolmend.fit.calibration import Calibration
 from toolmend.fit.content import only
@@ -22,15 +21,14 @@ from toolmend.fit.rewrites import AS_IT_CAME, VIA_CHAT, FitPlan, Rewrite
 from toolmend.fit.search import FormSearch
 from toolmend.fit.shapes import features_under
 from toolmend.fit.shortfall import may_fall_short, shortfall
-from toolmend.proxy.logs import log
-from toolmend.proxy.models import Lesson, Models, ProbeCounts
+from toolmend.proxy.compute import compute
+from toolmend.proxy.models import Lesson, ProbeCounts
 from toolmend.proxy.probing import Prober, ProbingStopped, SendProbe
+from toolmend.proxy.services import Services
 from toolmend.proxy.settings import Settings
 from toolmend.wire.causes import NEVER_RESENT, Cause, ServerError
 
 T = TypeVar("T")
-# Calls a function with arguments, on a thread if the weight in bytes that comes first is large.
-Compute = Callable[..., Awaitable[Any]]
 
 _ONLY_USAGE = Amendments(want_usage=True)
 _MODEL_MAY_CHANGE = (Cause.LOADING, Cause.MODEL_MISSING)
@@ -44,20 +42,19 @@ class Fitting:
 
     def __init__(
         self,
+        services: Services,
         settings: Settings,
-        models: Models,
         server: str,
         request: Fitted,
         model: str,
         send_probe: SendProbe,
-        compute: Compute,
         amendments: Amendments = NO_AMENDMENTS,
     ) -> None:
         self._mode = "off" if settings.observe else settings.fit
-        self._clock = models.clock
-        self._notes = models.known(server, amendments.model or model)
+        self._clock, self._reporter = services.models.clock, services.reporter
+        self._notes = services.models.known(server, amendments.model or model)
         self._came = self._sent = request
-        self._send_probe, self._compute = send_probe, compute
+        self._send_probe = send_probe
         self._amendments = amendments
         self._by_options = _forced_by_options(settings, request.api)
         self._search: FormSearch | None = None
@@ -218,8 +215,7 @@ class Fitting:
         return answer or len(body) // _BYTES_PER_TOKEN
 
     async def _work(self, function: Callable[..., T], *args: object) -> T:
-        result: T = await self._compute(len(self._came.body), function, *args)
-        return result
+        return await compute(len(self._came.body), function, *args)
 
     async def _guarded(self, work: Awaitable[T], *, quietly: bool = False) -> T | None:
         try:
@@ -227,7 +223,7 @@ class Fitting:
         except (Unfittable, RecursionError) as error:
             reason = str(error) if isinstance(error, Unfittable) else "too-deep"
             if not quietly and reason not in NOTHING_TO_FIT:
-                log("not-fitted", logging.WARNING, api=self._came.api, reason=reason)
+                self._reporter.not_fitted(self._came.api, reason)
         self._gave_up, self._learns = True, False
         return None
 

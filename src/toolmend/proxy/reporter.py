@@ -66,6 +66,9 @@ class Reporter:
             self.metrics.fits.labels(api, rewrite).inc()
         self._log("fit", api=api, rewrites=",".join(rewrites))
 
+    def not_fitted(self, api: str, reason: str) -> None:
+        self._warn("not-fitted", api=api, reason=reason)
+
     def failed_attempt(self, api: str, cause: Shortfall) -> None:
         self.metrics.failed_attempts.labels(api, cause).inc()
         option = None if self._settings.recovers else "--retries"
