@@ -13,10 +13,13 @@ from tests.support.render import RENDER
 from tests.support.samples import LEAK, OBAN, REQUEST, cut
 from tests.support.upstream import PATIENCE, ask, eventually, metrics_of, read_exactly, says
 from tests.support.wire import Chat, Messages
+from toolmend import Options
 from toolmend.fit.forms import RequestForms
 from toolmend.proxy import exchange
 from toolmend.proxy.delivery import Delivery
 from toolmend.repair.scanner import Scanner
+from toolmend.reply import calls
+from toolmend.reply.choice import Choice
 from toolmend.reply.edited import EditedStream
 from toolmend.wire import jsonio, requests
 
@@ -62,6 +65,36 @@ def test_only_a_large_call_is_judged_on_a_thread(upstream, proxy, threads_of, st
     else:
         upstream.scripts = [says(text)]
     assert b"tool_calls" in ask(proxy(), stream=stream).read() and places == {place}
+
+
+def test_a_large_call_is_written_on_a_thread_also_after_a_backlog(upstream, proxy, threads_of):
+    places = threads_of(Choice, "finale")
+    upstream.scripts = [lambda e: e.begin(*Chat.stream(cut(note_of(100_000), 100)), b"")]
+    assert b"tool_calls" in ask(proxy(), stream=True).read() and places == {"thread"}
+
+
+def test_large_arguments_in_small_pieces_are_fixed_on_a_thread(upstream, proxy, threads_of):
+    places, arguments = threads_of(calls, "fixed_arguments"), '{"body": "%s",}' % ("x" * 100_000)
+    head = {"index": 0, "id": "a", "type": "function", "function": {"name": "note"}}
+    pieces = [head, *({"index": 0, "function": {"arguments": p}} for p in cut(arguments, 5000))]
+    deltas = [{"role": "assistant"}, *({"tool_calls": [piece]} for piece in pieces)]
+    frames = Chat.deltas(deltas, "tool_calls")
+    read, has_read = EditedStream.feed, threading.Event()
+
+    def feed(stream, chunk):
+        out = read(stream, chunk)
+        if b",}" in chunk:
+            has_read.set()
+        return out
+
+    upstream.scripts = [
+        lambda e: (e.begin(*frames[:-3]), has_read.wait(PATIENCE), e.events(*frames[-3:], b""))
+    ]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(EditedStream, "feed", feed)
+        body = ask(proxy(options=Options(fix_arguments=True)), stream=True).read()
+    assert Chat.read_stream(body).calls == [("note", {"body": "x" * 100_000})]
+    assert places == {"thread"}
 
 
 def test_the_tokens_of_a_leaked_file_cost_no_thread_hops(upstream, proxy, threads_of):

@@ -138,7 +138,7 @@ class Delivery:
             stream = first.stream
             work = partial(stream.replace, turn, total) if turn else stream.resume
             self._head = first.head
-            await self.step(stream, work, _size(turn))
+            await self.step(stream, work, turn.size if turn else 0)
         elif recovered and turn:
             await self._send_recovered(first, recovered, replace(turn, usage=total))
         elif not first.is_copied:
@@ -185,12 +185,12 @@ class Delivery:
             await self._send_error(head, (outcome and outcome.error) or UNREADABLE)
 
     async def _send_turn(self, head: Head | None, turn: Turn) -> None:
-        turn = await compute(_size(turn), writable, turn, self._api)
+        turn = await compute(turn.size, writable, turn, self._api)
         if self._request.streamed or self.client.has_begun:
             self._head = self.own_head(head, 200, self._api.framing.content_type)
-            await self._write(await compute(_size(turn), self.writer.stream, turn))
+            await self._write(await compute(turn.size, self.writer.stream, turn))
         else:
-            body = await compute(_size(turn), lambda: dumps(self.writer.body(turn)))
+            body = await compute(turn.size, lambda: dumps(self.writer.body(turn)))
             self.client.reply(self.own_head(head, 200, JSON), body)
 
     async def _send_error(self, head: Head | None, error: ServerError) -> None:
@@ -230,9 +230,3 @@ class Delivery:
             self._head, frame = None, self.writer.begin() + self.writer.keep_alive()
         with suppress(ConnectionError):  # the exchange is being cancelled
             await self._write(frame)
-
-
-def _size(turn: Turn | None) -> int:
-    if turn is None:
-        return 0
-    return len(turn.reasoning) + len(turn.text) + sum(len(call.arguments) for call in turn.calls)

@@ -48,7 +48,16 @@ class Choice:
         self._pieces: list[CallPiece] = []  # for a capture
         self._ends_with_other_block = False
         self._added = Turn()  # its stop is CALLS if the server's reason must become that
+        self._added_size = 0
         self._is_replaced = False
+
+    @property
+    def weight(self) -> int:
+        """How many characters settling it, or writing its calls, may have to work through."""
+        weight = self._added_size + (self.structured.weight if self.structured else 0)
+        for field in self.fields.values():
+            weight += max(field.scanner.length - field.scanner.safe, 0)
+        return weight
 
     @property
     def calls(self) -> tuple[WireCall, ...]:
@@ -171,7 +180,7 @@ class Choice:
         return self.end is not None and self.end.stop is Stop.CALLS
 
     def _add(self, added: Turn) -> None:
-        self._added, self.cut = added, 0
+        self._added, self._added_size, self.cut = added, added.size, 0
 
     def _settle_texts(self, ending: Ending) -> list[Observation]:
         verdict = self.message.settle(ending)

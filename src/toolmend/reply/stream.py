@@ -59,11 +59,10 @@ class ReplyStream:
     @property
     def weight(self) -> int:
         """How many bytes the next step may have to work through, besides those it is given."""
-        undecided = 0
+        unsent = 0
         for choice in self.repairer.choices.values():
-            for field in choice.fields.values():
-                undecided += max(field.scanner.length - field.safe, 0)
-        return max(len(self._reader.pending) + undecided // 2, self._request.weight)
+            unsent += choice.weight
+        return max(len(self._reader.pending) + unsent // 2, self._request.weight)
 
     def outcome(self) -> Outcome | None:
         return None if self.gave_up else self.repairer.outcome()

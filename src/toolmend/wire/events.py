@@ -150,3 +150,7 @@ class Turn(Struct, frozen=True, kw_only=True):
     calls: tuple[WireCall, ...] = ()
     stop: Stop = Stop.ANSWER
     usage: Usage | None = None
+
+    @property
+    def size(self) -> int:
+        return len(self.reasoning) + len(self.text) + sum(len(c.arguments) for c in self.calls)
