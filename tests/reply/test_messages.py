@@ -71,3 +71,8 @@ def test_built_in_tools_are_never_a_target():
         repair_reply(request, reply, api="messages", options=Options(repair_undeclared=True))
         == reply
     )
+
+
+def test_a_text_block_without_its_text_does_not_stop_a_repair():
+    seen = Messages.read_whole(through_whole(with_blocks({"type": "text"}, text(LEAK)), Messages))
+    assert seen.calls == [OBAN]

@@ -83,3 +83,14 @@ def test_tool_kinds_and_choices():
     }
     assert not repaired(reply, tool_choice=allowed)
     assert not repaired(reply, tool_choice={"type": "web_search"})
+
+
+@pytest.mark.parametrize("before", [[], [None], [{"type": "refusal"}]])
+def test_an_odd_message_that_only_the_last_frame_has(before):
+    response = json.loads(Responses.whole(""))
+    response["output"] = [{"type": "message", "content": [*before, {"text": "So.\n" + LEAK}]}]
+    frames = typed_events(
+        through_stream([typed("response.completed", response=response)], Responses)
+    )
+    deltas = [frame["delta"] for frame in frames if frame["type"] == "response.output_text.delta"]
+    assert deltas == ["So.\n"] and frames[-1]["response"]["output"][-1]["name"] == OBAN[0]

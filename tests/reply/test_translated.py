@@ -113,3 +113,10 @@ def test_an_overflow_takes_the_form_that_makes_agents_compact(wire):
     status, body = translated_error(read_error(500, encode({"error": error})), APIS[wire.name])
     assert status == 400 and "prompt is too long: 9 tokens > 8 maximum" in str(body)
     assert wire is not Responses or body["error"]["code"] == "context_length_exceeded"
+
+
+def test_the_only_choice_may_have_any_number(wire):
+    frames = Chat.stream(["So.\n", *cut(LEAK, 9)])
+    frames = [b": hello\n\n", *(f.replace(b'"index": 0', b'"index": 1') for f in frames)]
+    seen = wire.read_stream(translated(wire, frames))
+    assert (seen.text, seen.calls) == ("So.\n", [OBAN])

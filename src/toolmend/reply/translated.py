@@ -91,9 +91,14 @@ class TranslatedStream(LiveStream):
     def is_holding(self) -> bool:
         if self._has_ended:
             return False
-        choice = self.repairer.choice()
-        has_unsent = any(f.scanner.length > f.safe for f in choice.fields.values())
-        return has_unsent or choice.structured is not None or self.is_paused
+        has_unsent = any(field.scanner.length > field.safe for field in self._fields.values())
+        has_calls = any(choice.structured for choice in self.repairer.choices.values())
+        return has_unsent or has_calls or self.is_paused
+
+    @property
+    def _fields(self) -> dict[str, FieldText]:
+        """Those of the first choice, whatever its number, once there is one."""
+        return self.repairer.first_choice().fields if self.repairer.choices else {}
 
     def feed(self, chunk: bytes) -> bytes:
         if out := self.at_once(chunk):
@@ -120,7 +125,7 @@ class TranslatedStream(LiveStream):
         if self._has_ended or self.is_paused:
             return b""
         repairer = self.repairer
-        if self.gave_up or any(field.overflowed for field in repairer.choice().fields.values()):
+        if self.gave_up or any(field.overflowed for field in self._fields.values()):
             return self._fail(UNREADABLE)
         out = (self._writer.begin() if self._has_data else b"") + self._texts()
         if self.is_over or repairer.is_closed or repairer.error:
@@ -138,7 +143,7 @@ class TranslatedStream(LiveStream):
         self._sent[field] = _SentText(field.scanner.length, len(field.written))
 
     def _texts(self) -> bytes:
-        fields = self.repairer.choice().fields
+        fields = self._fields
         # Some servers send the same reasoning under two names.
         reasoning = next((field for name, field in fields.items() if name != CONTENT), None)
         out = b""

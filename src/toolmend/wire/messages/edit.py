@@ -68,7 +68,8 @@ class MessagesEditor(Editor):
         for dropped in reversed(list(of_type(edits, DropCall))):
             del body["content"][dropped.place[-1]]
         for finale in of_type(edits, Finale):
-            kept = [b for b in objects_in(body["content"]) if b.get("type") != "text" or b["text"]]
+            blocks = objects_in(body["content"])
+            kept = [block for block in blocks if block.get("type") != "text" or block.get("text")]
             body["content"] = kept + list(map(call_block, finale.calls))
             body |= stop_fields(_stop(finale))
 

@@ -178,6 +178,7 @@ class ResponsesEditor(Editor):
         frames = []
         for index, item in enumerate(output):
             if item.get("type") == "message" and index >= self._sent_items:
+                item |= text_item(CONTENT, _answer_in(item), as_text(item.get("id")))
                 frames += item_frames(item, index)
         return frames
 

@@ -4,7 +4,7 @@ from toolmend.repair.ids import new_id
 from toolmend.repair.literals import dump_json
 from toolmend.repair.verdict import CONTENT
 from toolmend.wire.events import WireCall
-from toolmend.wire.jsonio import Object, as_text, exact_arguments, objects_in
+from toolmend.wire.jsonio import Object, as_text, exact_arguments
 from toolmend.wire.requests import DeclaredTools
 from toolmend.wire.tools import CUSTOM_INPUT, TOOL_SEARCH, Tool, ToolKind, joined_name
 
@@ -75,9 +75,9 @@ def text_item(field: str, text: str, item_id: str = "") -> Object:
 
 
 def item_frames(item: Object, index: int) -> list[Object]:
-    """Every frame of a complete item: clients differ in which of them they read."""
+    """Every frame of an item that was made here: clients differ in which of them they read."""
     if "content" in item:
-        text = "".join(as_text(part.get("text")) for part in objects_in(item["content"]))
+        text = item["content"][0]["text"]
         return [*text_opening(item, index), text_delta(item, index, text), *text_end(item, index)]
     started = item | {"status": "in_progress"}
     middle = []
