@@ -5,6 +5,7 @@ import gc
 import http.client
 import threading
 import tracemalloc
+import weakref
 from contextlib import ExitStack, suppress
 
 import pytest
@@ -216,3 +217,18 @@ def test_in_a_crowd_a_body_is_freed_once_it_cannot_be_resent(
         assert metrics_of(port)["open_streams"] == 3 and megabytes_held() == 1
         go_on.set()
         assert all(Chat.read_stream(start + reply.read()).calls == [OBAN] for reply in replies)
+
+
+def test_a_stream_that_its_client_leaves_is_freed_without_the_collector(
+    upstream, proxy, monkeypatch
+):
+    scanners, feed = weakref.WeakSet(), Scanner.feed
+    monkeypatch.setattr(Scanner, "feed", lambda *given: (scanners.add(given[0]), feed(*given)))
+    upstream.scripts = [lambda e: (e.begin(*Chat.stream(cut(LEAK, 9))[:4]), e.wait_for_close())]
+    gc.disable()
+    try:
+        with ask(proxy(), stream=True):
+            eventually(lambda: len(scanners))
+        eventually(lambda: not len(scanners))
+    finally:
+        gc.enable()

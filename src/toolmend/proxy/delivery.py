@@ -147,6 +147,8 @@ class Delivery:
             raise first.lost
 
     def close(self) -> None:
+        if self._stream and not self._is_stepping:
+            self._stream.discard()
         self._stream, self.covers_wait = None, False
         metrics = self._services.reporter.metrics
         if self._is_counted:

@@ -3,7 +3,7 @@
 import re
 
 from toolmend.repair.errors import LimitReached
-from toolmend.repair.verdict import Ending
+from toolmend.repair.verdict import Ending, Rule
 from toolmend.reply.handling import TOO_LARGE, Handling, Observation
 from toolmend.reply.hold import Mark
 from toolmend.reply.outcome import Outcome
@@ -101,6 +101,12 @@ class ReplyStream:
 
     def drain(self) -> bytes:
         return b""
+
+    def discard(self) -> None:
+        """An unfinished scanner is a cycle, which would stay in memory until a collection."""
+        for choice in self.repairer.choices.values():
+            if choice.ending is None:
+                choice.message.abandon(Rule.UNREADABLE)
 
     def _keep(self, raw: bytes, marks: list[Mark]) -> None:
         """A frame has been read. One with no bytes stands for the end of the body."""
