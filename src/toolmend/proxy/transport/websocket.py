@@ -1,6 +1,7 @@
 """WebSocket messages pass both ways; the frames around them are rebuilt."""
 
 import asyncio
+import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 
@@ -44,7 +45,8 @@ async def relay_socket(
             raise _Refused  # or `ws_connect` would follow a redirect, and drop any other reply
         return answers[0]
 
-    async with _session(upstream, keep_answer) as session:
+    tls = upstream.tls if url.startswith("https:") else None  # loading the certificates is slow
+    async with _session(tls, keep_answer) as session:
         try:
             with _as_upstream_failure(), watchdog.waiting():
                 socket = await _connect(session, url, headers)
@@ -55,9 +57,11 @@ async def relay_socket(
             client.response = await _bridge(client.request, socket, answered)
 
 
-def _session(upstream: Upstream, middleware: aiohttp.ClientMiddlewareType) -> aiohttp.ClientSession:
+def _session(
+    tls: ssl.SSLContext | None, middleware: aiohttp.ClientMiddlewareType
+) -> aiohttp.ClientSession:
     return aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(ssl=upstream.tls),
+        connector=aiohttp.TCPConnector(ssl=tls or True),
         middlewares=[middleware],
         auto_decompress=False,
         skip_auto_headers=("Accept", "Accept-Encoding", "User-Agent"),
