@@ -5,6 +5,7 @@ import re
 import pytest
 
 from tests.check.helpers import outcomes, run_probes, saying, serving, spoiled
+from toolmend.check import markup
 from toolmend.check.advice import advice_for
 from toolmend.check.survey import ServerKind
 from toolmend.fixture.faults import FAULTS
@@ -157,3 +158,8 @@ def test_every_familys_parser_is_named():
 def test_lm_studios_markers_are_known():
     _, found = check(saying('[TOOL_REQUEST]{"name": "other"}[END_TOOL_REQUEST]'))
     assert (found["code"], found["family"]) == ("leak", "lm-studio")
+
+
+@pytest.mark.parametrize("family", [name for name, _ in markup._MARKERS if name])
+def test_markup_that_cannot_be_repaired_still_names_a_real_family(family):
+    assert family in {known.name for known in FAMILIES}
