@@ -4,8 +4,8 @@ import sys
 
 import pytest
 
-FREES_BELOW_A_BLOCK = """
-import asyncio, resource
+MIB_KEPT = """
+import asyncio, resource, threading
 from toolmend.proxy import memory
 
 def resident():
@@ -18,14 +18,30 @@ async def one_round():
         await asyncio.sleep(0)
 
 memory.tune_memory()
+before = resident()
+{work}
+asyncio.run(one_round())
+print(resident() - before)
+"""
+FREES_BELOW_A_BLOCK = """
 blocks = [b"x" * 1_000_000 for _ in range(100)]
 del blocks[:-1]
-before = resident()
-asyncio.run(one_round())
-print(before - resident())
+"""
+FREES_ON_THREADS = """
+def work():
+    blocks = [b"x" * 1_000_000 for _ in range(3)]
+    together.wait(30)
+
+together = threading.Barrier(16)
+threads = [threading.Thread(target=work) for _ in range(16)]
+for thread in threads:
+    thread.start()
+for thread in threads:
+    thread.join()
 """
 
 
 @pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="other allocators need no trimming")
-def test_freed_blocks_go_back_to_the_system():
-    assert int(subprocess.check_output([sys.executable, "-c", FREES_BELOW_A_BLOCK])) > 80
+@pytest.mark.parametrize("work", [FREES_BELOW_A_BLOCK, FREES_ON_THREADS], ids=["below", "threads"])
+def test_freed_blocks_go_back_to_the_system(work):
+    assert int(subprocess.check_output([sys.executable, "-c", MIB_KEPT.format(work=work)])) < 10
