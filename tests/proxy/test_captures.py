@@ -40,6 +40,8 @@ SWALLOWED = [
 PARSER_ERRORS = [name for name in REQUESTS if "parse-error" in name]
 # On these routes Ollama leaves its late error out, and just does not end the stream.
 UNENDED = named("ollama", V1, ["parse-error-late"], ["-stream"])
+# vLLM closes these with no output, no finish reason and no error.
+ENGINE_FAILURES = ["vllm/error-chat-engine-stream", "vllm/error-responses-engine-stream"]
 ERRORS = {
     "no-tools": "no-tool-support",
     "noparser": "no-tool-support",
@@ -70,10 +72,10 @@ def test_all_else_passes_byte_for_byte_and_each_failure_is_counted(upstream, pro
     reply = send(port, "POST", REQUESTS[name]["path"], encode(REQUESTS[name]["body"]))
     assert (reply.status, reply.read()) == (status, body)
     failure = "swallowed" if name in SWALLOWED else "parser-error" if name in PARSER_ERRORS else ""
-    labels = f'api="{wire and wire.name}",cause="{"garbled" if name in UNENDED else failure}"'
-    if name != "vllm/error-responses-engine-stream":
-        expected = {f"failed_attempts_total{{{labels}}}": 1} if failure else {}
-        assert counted(port, "failed_attempts") == expected
+    failure = "garbled" if name in UNENDED + ENGINE_FAILURES else failure
+    labels = f'api="{wire and wire.name}",cause="{failure}"'
+    expected = {f"failed_attempts_total{{{labels}}}": 1} if failure else {}
+    assert counted(port, "failed_attempts") == expected
     assert not counted(port, "repairs")
     if wire and (status != 200 or b'{"error"' in body):
         cause = next(cause for word, cause in ERRORS.items() if word in name)
@@ -109,6 +111,18 @@ def test_a_retry_recovers_the_call_that_vllm_swallows(upstream, proxy, name):
     seen = ask_officially(proxy(retries=1), wire_of(name), REQUESTS[name]["body"], stream=True)
     assert (seen.text, seen.calls) == ("" if "bare" in name else "Let me check.\n", OSLO)
     assert [request.json["stream"] for request in upstream.requests] == [True, False]
+
+
+@pytest.mark.parametrize("name", ENGINE_FAILURES)
+def test_a_retry_follows_a_failure_of_vllms_engine(upstream, proxy, name):
+    wire, scripts = wire_of(name), []
+    for capture in (name, f"vllm/{wire.name}-native"):
+        play_capture(upstream, FOLDER / f"{capture}.http")
+        scripts += upstream.scripts
+    upstream.scripts = scripts
+    request = REQUESTS[f"vllm/{wire.name}-native-stream"]["body"]
+    seen = ask_officially(proxy(retries=1), wire, request, stream=True)
+    assert (seen.calls, seen.finish) == (OSLO, wire.called)
 
 
 @pytest.mark.parametrize(

@@ -84,6 +84,11 @@ def test_a_failure_ends_in_the_clients_own_error(wire, last):
     assert frame.get("response", frame)["error"] and b"Oban" not in got
 
 
+def test_a_stream_with_no_output_and_no_finish_reason_ends_in_an_error(wire):
+    frames = Chat.stream([])
+    assert b"did not finish its reply" in translated(wire, [frames[0], *frames[-2:]])
+
+
 def test_a_broken_connection_gets_no_ending(wire):
     frames = blocks.frames(Chat, [("text", "So.")])[:-3]
     assert translated(wire, frames, Ending.CUT).count(b"\n") == b"".join(

@@ -142,9 +142,7 @@ class Repairer:
             case Failure():
                 return self._fail(event.data)
             case Over():
-                self.stage = EndStage.OVER
-                self._settle_all(Ending.CLEAN)
-                return [when_sent(self._last_edits)]
+                return self._read_over()
             case ForeignCall():
                 self.choice(event.choice).read_foreign_call()
             case OtherBlock():
@@ -164,6 +162,15 @@ class Repairer:
             is_cut = end.stop in (Stop.LENGTH, Stop.OTHER)
             self.observations += choice.settle(Ending.CUT if is_cut else ending, end)
         return [choice.end_mark(end)]
+
+    def _read_over(self) -> list[Mark]:
+        self.stage = EndStage.OVER
+        # Neither output nor a finish reason is all that vLLM shows of its engine's failure.
+        if not self.choices and not self._is_whole:
+            self.flow = Flow.UNENDED
+            self.first_choice()
+        self._settle_all(Ending.CUT if self.flow is Flow.UNENDED else Ending.CLEAN)
+        return [when_sent(self._last_edits)]
 
     def _read_usage(self, counted: Counted) -> list[Mark]:
         self.usage = counted.usage
