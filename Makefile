@@ -16,7 +16,8 @@ QUICK_AGENT_TESTS := test_run and (strict-llama-codex or no-tools-ollama-claude 
 # Open WebUI's packages for local embeddings, speech and OCR take several GB, and go unused.
 WEBUI_UNUSED := accelerate|sentence-transformers|transformers|faster-whisper|rapidocr|opencv|einops|sentencepiece|pyarrow
 
-.PHONY: test lint demo docs wheel bench fuzz soak test-llama test-servers test-agents test-agents-quick
+.PHONY: test lint demo docs wheel bench fuzz soak
+.PHONY: test-lowest test-llama test-servers test-agents test-agents-quick
 
 # Many tests start a process, which would compile the package anew if bytecode were not kept.
 test: $(VENV)/.dev
@@ -59,6 +60,13 @@ fuzz: $(VENV)/.fuzz
 
 soak: $(VENV)/.base
 	$(BIN)/python -m tests.stress.soak
+
+test-lowest: LOWEST := $(VENV)/lowest
+test-lowest:
+	$(PYTHON) -m venv --clear $(LOWEST)
+	sed -n 's/^ *"\([a-z0-9-]*\)>=\([0-9.]*\).*/\1==\2/p' pyproject.toml > $(LOWEST)/pins.txt
+	$(LOWEST)/bin/pip install --quiet --disable-pip-version-check -r $(LOWEST)/pins.txt -e '.[dev]'
+	PYTHONDONTWRITEBYTECODE= $(LOWEST)/bin/pytest -q -n 2 --dist worksteal
 
 test-llama: $(VENV)/.dev $(LLAMA_SERVER) $(GGUF)
 	LLAMA_SERVER="$(LLAMA_SERVER)" GGUF="$(GGUF)" $(BIN)/pytest -q -m llama tests/llama
