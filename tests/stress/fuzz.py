@@ -24,6 +24,7 @@ with atheris.instrument_imports(include=["toolmend"]):
     from toolmend.wire.framing import FrameReader
     from toolmend.wire.registry import APIS
 
+from tests.stress.unchanged import check_unchanged
 from tests.support.render import RENDER
 from tests.support.samples import CASES, LEAK, OBAN, REQUEST, TOOLS, cut
 from tests.support.wire import WIRES, Chat, encode
@@ -90,13 +91,13 @@ def fuzz_wire(wire, data):
     for verdict in verdicts:
         check_calls(verdict)
     if not any(verdict.repaired for verdict in verdicts):
-        assert got == data
+        check_unchanged(wire.name, got, data)
         again = (
             through_stream(data.splitlines(True), wire, options=options)
             if streamed
             else through_whole(data, wire, options=options)
         )
-        assert again == data
+        assert again == got
 
 
 def grammar_seeds(title):

@@ -34,6 +34,7 @@ with atheris.instrument_imports(include=["toolmend.wire", "toolmend.reply", "too
 
 from tests.stress.mutations import mutate_json
 from tests.stress.strict import read_strictly
+from tests.stress.unchanged import check_unchanged
 from tests.support.samples import tool
 from toolmend.check.apis import DIALECTS
 
@@ -103,8 +104,8 @@ def fuzz_codec(api, data):
     for reads in ([data], frame_by_frame(data)):
         stream = EditedStream(api, request, handling)
         out = run_stream(stream, reads)
-        is_repaired = any(o.verdict.repaired for o in stream.observations)
-        assert out == data or is_repaired or out.count(b'"role"') < data.count(b'"role"')
+        if not any(o.verdict.repaired for o in stream.observations):
+            check_unchanged(api.name, out, data)
         gists.append((outcome := stream.outcome()) and gist(outcome.turn()))
     assert gists[0] == gists[1]
 
