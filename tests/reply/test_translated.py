@@ -106,6 +106,10 @@ def test_a_surrogate_pair_is_never_split(wire):
     assert wire.read_stream(got).text == "a🌊b" and b"\\ud83c" not in got
 
 
+def test_half_of_a_pair_at_the_end_is_not_dropped(wire):
+    assert wire.read_stream(translated(wire, Chat.stream(["a", "\ud83c"]))).text == "a\ufffd"
+
+
 def test_cached_tokens_are_not_counted_twice(wire):
     details = b'"usage": {"prompt_tokens_details": {"cached_tokens": 8},'
     frames = [frame.replace(b'"usage": {', details) for frame in Chat.stream(["Hi"])]

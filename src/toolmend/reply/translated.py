@@ -124,13 +124,14 @@ class TranslatedStream(LiveStream):
     def drain(self) -> bytes:
         if self._has_ended or self.is_paused:
             return b""
-        repairer = self.repairer
         if self.gave_up or any(field.overflowed for field in self._fields.values()):
             return self._fail(UNREADABLE)
         out = (self._writer.begin() if self._has_data else b"") + self._texts()
-        if self.is_over or repairer.is_closed or repairer.error:
-            out += self._ending()
-        return out
+        return out + self._ending() if self._has_read_all else out
+
+    @property
+    def _has_read_all(self) -> bool:
+        return self.is_over or self.repairer.is_closed or self.repairer.error is not None
 
     def _is_all_sent(self, field: FieldText) -> bool:
         sent = self._sent.get(field)
@@ -158,7 +159,7 @@ class TranslatedStream(LiveStream):
         if min(field.safe, field.scanner.length) <= sent.characters:
             return ""
         text = from_bytes(field.written[sent.bytes :])[: field.safe - sent.characters]
-        if _HIGH_SURROGATES[0] <= text[-1] <= _HIGH_SURROGATES[1]:
+        if _HIGH_SURROGATES[0] <= text[-1] <= _HIGH_SURROGATES[1] and not self._has_read_all:
             text = text[:-1]  # until its other half comes
         kept = field.kept_from(text, sent.characters)
         if not sent.characters and not kept.strip():
