@@ -1,28 +1,48 @@
 """What a reply with no repair must look like."""
 
 import json
+from collections import deque
 
-from toolmend.wire.framing import FrameReader
-from toolmend.wire.registry import APIS
+from toolmend.wire.framing import EVENTS, FrameReader
 
 
 def check_unchanged(api, got, sent):
-    """Only a role that a Chat stream repeats may go, as that does not count as a repair."""
+    """A Chat stream may lose a role that it repeats, and a chunk that says nothing else."""
     if got == sent:
         return
     assert api == "chat"
-    for (raw, _, data), (raw_sent, _, data_sent) in zip(_frames(got), _frames(sent), strict=True):
-        if raw != raw_sent:
-            assert data.count(b'"role"') < data_sent.count(b'"role"')
-            assert _without_roles(data) == _without_roles(data_sent)
+    left = deque(_frames(got))
+    for raw, _, data in _frames(sent):
+        if left[0][0] == raw:
+            left.popleft()
+            continue
+        assert b'"role"' in data
+        chunk = _without_roles(data)
+        if left[0][2].startswith(b"{") and _is_same(left[0][2], chunk):
+            left.popleft()
+        else:
+            assert _says_nothing(chunk)
+    assert not left
 
 
 def _frames(body):
     reader = FrameReader()
     frames = list(reader.feed(body))
-    return [*frames, APIS["chat"].framing.parse(reader.flush())]
+    return [*frames, EVENTS.parse(reader.flush())]
 
 
 def _without_roles(data):
-    chunk = json.loads(data, object_hook=lambda o: {k: v for k, v in o.items() if k != "role"})
-    return json.dumps(chunk, sort_keys=True)
+    return json.loads(data, object_hook=lambda o: {k: v for k, v in o.items() if k != "role"})
+
+
+def _is_same(data, chunk):
+    try:
+        return json.dumps(_without_roles(data)) == json.dumps(chunk)  # as NaN differs from NaN
+    except ValueError:
+        return False
+
+
+def _says_nothing(chunk):
+    return not chunk.get("usage") and not any(
+        choice.get("finish_reason") or any(choice["delta"].values()) for choice in chunk["choices"]
+    )
