@@ -132,3 +132,10 @@ def test_parentheses_and_depth():
         parse_literal("[[[]]]", 2)
     with pytest.raises(LimitReached):
         conform([[[]]], Schema(), 2)
+
+
+@pytest.mark.parametrize("unit", ['a"\\\n\x00é🌊', "\ud83c\udf0a\ud83c"], ids=["escapes", "halves"])
+def test_a_long_string_is_written_as_a_short_one_is(unit):
+    text = unit * 200_000
+    is_same = dump_json(text) == json.dumps(text, ensure_ascii=False)
+    assert is_same  # pytest would take minutes to show the difference

@@ -7,6 +7,7 @@ numbers must keep digits that a float would lose.
 import json
 import math
 import re
+from collections.abc import Iterator
 from decimal import Decimal, InvalidOperation
 from enum import Enum, auto
 from json.encoder import encode_basestring
@@ -14,6 +15,7 @@ from typing import Any
 
 from toolmend.repair.errors import Malformed, NonFinite, TooDeep, UnknownEscape
 
+_ESCAPED_AT_ONCE = 1 << 18  # characters
 _WORDS = {"true": True, "True": True, "false": False, "False": False, "null": None, "None": None}
 _CLOSERS = {"{": "}", "[": "]", "(": ")"}
 _SPACE = re.compile(r"\s*")
@@ -53,7 +55,9 @@ class ExactFloat(float):
 
 def dump_json(value: object) -> str:
     if isinstance(value, str):
-        return encode_basestring(value)
+        if len(value) <= _ESCAPED_AT_ONCE:
+            return encode_basestring(value)
+        return "".join(['"', *escaped_pieces(value), '"'])
     if isinstance(value, dict):
         members = [f"{encode_basestring(key)}:{dump_json(item)}" for key, item in value.items()]
         return "{" + ",".join(members) + "}"
@@ -64,6 +68,12 @@ def dump_json(value: object) -> str:
     if type(value) is int:
         return str(value)
     return value.text if isinstance(value, ExactFloat) else json.dumps(value)
+
+
+def escaped_pieces(text: str) -> Iterator[str]:
+    """The inside of a JSON string. One step over megabytes would keep other threads waiting."""
+    for start in range(0, len(text), _ESCAPED_AT_ONCE):
+        yield encode_basestring(text[start : start + _ESCAPED_AT_ONCE])[1:-1]
 
 
 def is_json(text: str) -> bool:

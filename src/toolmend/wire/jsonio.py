@@ -9,14 +9,13 @@ from typing import Any, TypeVar
 import msgspec
 
 from toolmend.repair.errors import LimitReached, Malformed
-from toolmend.repair.literals import dump_json, parse_literal
+from toolmend.repair.literals import dump_json, escaped_pieces, parse_literal
 from toolmend.repair.options import DEEPEST_LIMIT
 from toolmend.wire.large_json import READ_AT_ONCE, decode_in_steps
 
 T = TypeVar("T")
 Object = dict[str, Any]
 _WRITTEN_AT_ONCE = 256  # entries of a list
-_ESCAPED_AT_ONCE = 1 << 18  # characters
 _encode = msgspec.json.Encoder().encode
 _LONG_NUMBER = re.compile(r"[\d.]{16}")
 
@@ -63,8 +62,12 @@ def decode(decoder: "msgspec.json.Decoder[T]", data: bytes) -> T:
 
 
 def dumps(value: object) -> bytes:
+    return _as_bytes(dump_json(value))
+
+
+def _as_bytes(json_text: str) -> bytes:
     # A lone surrogate can only stand inside a string, where its backslash form is valid JSON.
-    return dump_json(value).encode("utf-8", "backslashreplace")
+    return json_text.encode("utf-8", "backslashreplace")
 
 
 def encoded(value: object) -> bytes:
@@ -81,8 +84,7 @@ def encoded(value: object) -> bytes:
 
 def _lenient_pieces(value: object) -> Iterator[bytes]:
     if isinstance(value, str):
-        starts = range(0, len(value), _ESCAPED_AT_ONCE)
-        yield from (b'"', *(dumps(value[at : at + _ESCAPED_AT_ONCE])[1:-1] for at in starts), b'"')
+        yield from (b'"', *map(_as_bytes, escaped_pieces(value)), b'"')
     elif isinstance(value, dict):
         yield b"{"
         for place, (key, item) in enumerate(value.items()):
