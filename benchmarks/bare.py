@@ -1,4 +1,4 @@
-"""The floor that aiohttp sets: a relay that reads nothing and forwards no headers."""
+"""What aiohttp alone costs: a relay that reads nothing and forwards no headers."""
 
 import asyncio
 import sys
