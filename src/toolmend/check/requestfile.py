@@ -7,6 +7,7 @@ from typing import Any
 from toolmend.check.apis import DIALECTS
 from toolmend.check.jsonfile import read_documents
 from toolmend.check.strict_json import Json
+from toolmend.wire.jsonio import objects_in
 
 # Logs and browsers keep a body under these keys, as an object or as its text.
 _WRAPPER_KEYS = ("request", "body", "json", "postData", "text", "log", "entries")
@@ -56,9 +57,9 @@ def _requests(value: Any, api: str | None) -> Iterator[SavedRequest]:
 def _api_by_shape(body: Json) -> str:
     if "messages" not in body:
         return "responses"
-    messages, tools = _objects(body["messages"]), _objects(body.get("tools"))
-    blocks = [block for message in messages for block in _objects(message.get("content"))]
-    calls = [call for message in messages for call in _objects(message.get("tool_calls"))]
+    messages, tools = objects_in(body["messages"]), objects_in(body.get("tools"))
+    blocks = [block for message in messages for block in objects_in(message.get("content"))]
+    calls = [call for message in messages for call in objects_in(message.get("tool_calls"))]
     if body.keys() & _OLLAMA_FIELDS or any(m.keys() & _OLLAMA_MESSAGE_FIELDS for m in messages):
         return "ollama"
     if any(_is_ollama_call(call) for call in calls):
@@ -77,7 +78,3 @@ def _is_ollama_call(call: Json) -> bool:
     function = call.get("function")
     has_object = isinstance(function, dict) and isinstance(function.get("arguments"), dict)
     return has_object and "type" not in call
-
-
-def _objects(value: Any) -> list[Json]:
-    return [entry for entry in value if isinstance(entry, dict)] if isinstance(value, list) else []

@@ -29,6 +29,7 @@ from toolmend.wire.tools import (
     TOOL_SEARCH,
     Tool,
     ToolKind,
+    chosen_name,
     joined_name,
     responses_tools,
 )
@@ -168,11 +169,11 @@ def _tool_fields(request: Object, items: list[Object]) -> Object:
     tools = {tool.name: tool for tool in declared if tool.kind is not ToolKind.BUILT_IN}
     choice = request.get("tool_choice")
     if isinstance(choice, dict) and choice.get("type") == "allowed_tools":
-        allowed = {_chosen_name(entry) for entry in objects_in(choice.get("tools"))}
+        allowed = {chosen_name(entry) for entry in objects_in(choice.get("tools"))}
         tools = {name: t for name, t in tools.items() if allowed & {name, t.own_name, t.namespace}}
         choice = choice.get("mode")
     elif isinstance(choice, dict):
-        name = _chosen_name(choice)
+        name = chosen_name(choice)
         named = [name] if name in tools else [t.name for t in tools.values() if t.own_name == name]
         choice = {"type": "function", "function": {"name": named[0]}} if named else None
     if not tools:
@@ -186,11 +187,6 @@ def _tool_fields(request: Object, items: list[Object]) -> Object:
     functions = [_function(tool, about.pop(tool.namespace, {})) for tool in tools.values()]
     fields = {"tools": functions, "tool_choice": choice}
     return only(fields, *fields) | only(request, "parallel_tool_calls")
-
-
-def _chosen_name(choice: Object) -> str:
-    name = as_text(choice.get("name")) or as_text(choice.get("type"))
-    return joined_name(as_text(choice.get("namespace")), name)
 
 
 def _function(tool: Tool, namespace: Object) -> Object:

@@ -36,8 +36,6 @@ class Reporter:
             options = settings.repair_options
             self.capture = Capture(settings.capture, settings.capture_limit, options)
         self._settings = settings
-        keys = (settings.client_key, settings.upstream_key, settings.escalate_key)
-        self._keys = [key for key in keys if key]
 
     def observation(
         self, api: str, request: Request, observation: Observation, client_keys: list[str]
@@ -59,7 +57,7 @@ class Reporter:
             fields = {"family": verdict.family, "rule": verdict.rule, "option": verdict.option}
             self._log("near-miss", api=api, **fields)
         if self.capture:
-            self.capture.save(api, request, observation, self._keys + client_keys)
+            self.capture.save(api, request, observation, self._settings.keys + client_keys)
 
     def fit(self, api: str, rewrites: tuple[str, ...]) -> None:
         for rewrite in rewrites:

@@ -51,6 +51,11 @@ class Settings:
     def fits(self) -> bool:
         return (self.fit != "off" or self.via_chat or self.prompt_tools) and not self.observe
 
+    @property
+    def keys(self) -> list[str]:
+        """Those that were given, which no page or capture may show."""
+        return [key for key in (self.client_key, self.upstream_key, self.escalate_key) if key]
+
     @cached_property
     def repair_options(self) -> Options:
         """A call can be judged, and taken back, only if it is held until it is complete."""

@@ -67,8 +67,7 @@ def _has_password(client: Client, key: str) -> bool:
 
 def _render(services: Services, is_up: bool, state: str) -> str:
     settings, reporter, models = services.settings, services.reporter, services.models
-    keys = (settings.client_key, settings.upstream_key, settings.escalate_key)
-    redactor = Redactor(key for key in keys if key)
+    redactor = Redactor(settings.keys)
     return _template().render(
         settings=settings,
         is_up=is_up,

@@ -45,7 +45,7 @@ def referenced(root: object, node: dict[str, Any]) -> object:
     return target
 
 
-def _listed(node: dict[str, Any], keyword: str) -> list[Any]:
+def list_under(node: dict[str, Any], keyword: str) -> list[Any]:
     value = node.get(keyword)
     return value if isinstance(value, list) else []
 
@@ -68,12 +68,14 @@ class Schema:
     @cached_property
     def strings(self) -> frozenset[str]:
         """The strings listed in `enum` or `const`."""
-        listed = (v for node in self._members for v in (*_listed(node, "enum"), node.get("const")))
+        listed = (
+            v for node in self._members for v in (*list_under(node, "enum"), node.get("const"))
+        )
         return frozenset(value for value in listed if isinstance(value, str))
 
     @cached_property
     def required(self) -> frozenset[str]:
-        keys = (key for node in self._reachable("allOf") for key in _listed(node, "required"))
+        keys = (key for node in self._reachable("allOf") for key in list_under(node, "required"))
         return frozenset(key for key in keys if isinstance(key, str))
 
     @property
@@ -119,7 +121,9 @@ class Schema:
 
     @cached_property
     def _tuples(self) -> list[list[Any]]:
-        rows = (_listed(node, "prefixItems") or _listed(node, "items") for node in self._members)
+        rows = (
+            list_under(node, "prefixItems") or list_under(node, "items") for node in self._members
+        )
         return [row for row in rows if row]
 
     def _reachable(self, *keywords: str) -> Iterator[dict[str, Any]]:
@@ -132,7 +136,7 @@ class Schema:
                 yield node
                 waiting.append(referenced(self.root, node))
                 for keyword in keywords:
-                    waiting += _listed(node, keyword)
+                    waiting += list_under(node, keyword)
 
     def _allowed(
         self, node: object, known: dict[int, frozenset[str]], depth: int
@@ -142,10 +146,12 @@ class Schema:
         if id(node) not in known:
             known[id(node)] = TYPES  # what a cycle of references sees
             types = _own_types(node)
-            for part in (referenced(self.root, node), *_listed(node, "allOf")):
+            for part in (referenced(self.root, node), *list_under(node, "allOf")):
                 types &= self._allowed(part, known, depth + 1)
             for keyword in ("anyOf", "oneOf"):
-                if options := [self._allowed(n, known, depth + 1) for n in _listed(node, keyword)]:
+                if options := [
+                    self._allowed(n, known, depth + 1) for n in list_under(node, keyword)
+                ]:
                     types &= frozenset().union(*options)
             known[id(node)] = types | {"null"} if node.get("nullable") is True else types
         return known[id(node)]
@@ -161,10 +167,10 @@ def _named_types(spelling: str) -> list[str]:
 
 
 def _own_types(node: dict[str, Any]) -> frozenset[str]:
-    named = _listed(node, "type") or [node.get("type")]
+    named = list_under(node, "type") or [node.get("type")]
     types = TYPES.intersection(t for n in named if isinstance(n, str) for t in _named_types(n))
     types = types or TYPES
     if "number" in types:
         types |= {"integer"}
-    values = [node["const"]] if "const" in node else _listed(node, "enum")
+    values = [node["const"]] if "const" in node else list_under(node, "enum")
     return types.intersection(map(type_of, values)) or types

@@ -12,7 +12,7 @@ from typing import Any
 
 import jsonschema_rs
 
-from toolmend.repair.schema import referenced
+from toolmend.repair.schema import list_under, referenced
 from toolmend.wire.jsonio import Object, as_object
 
 _MOST_STEPS = 100_000
@@ -65,10 +65,10 @@ class _Validation:
         for keyword in (*_SHALLOW, *_DEEP):
             if keyword in schema:
                 yield self._check_keyword(value, schema, keyword)
-        for part in (referenced(self._root, schema), *_listed(schema, "allOf")):
+        for part in (referenced(self._root, schema), *list_under(schema, "allOf")):
             yield self.check(value, part)
         for keyword in ("anyOf", "oneOf"):
-            yield self._check_any(value, _listed(schema, keyword))
+            yield self._check_any(value, list_under(schema, keyword))
         if "if" in schema:
             yield self.check(
                 value, schema.get("else" if self.check(value, schema["if"]) else "then")
@@ -103,11 +103,6 @@ class _Validation:
         return None
 
 
-def _listed(schema: Object, keyword: str) -> list[Any]:
-    value = schema.get(keyword)
-    return value if isinstance(value, list) else []
-
-
 def _hollow(value: Any) -> Any:
     if isinstance(value, dict):
         return dict.fromkeys(value, "…")
@@ -117,7 +112,7 @@ def _hollow(value: Any) -> Any:
 def _members(value: Any, schema: Object) -> Iterator[tuple[str | int, Any, object]]:
     """Each member of the value, with its key and the schema that applies to it."""
     if isinstance(value, list):
-        leading = _listed(schema, "prefixItems") or _listed(schema, "items")
+        leading = list_under(schema, "prefixItems") or list_under(schema, "items")
         for index, item in enumerate(value):
             yield index, item, leading[index] if index < len(leading) else schema.get("items")
     elif isinstance(value, dict):

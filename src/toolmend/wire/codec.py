@@ -75,8 +75,7 @@ class Writer(ABC):
         return self._opening()
 
     def stream(self, turn: Turn) -> bytes:
-        texts = ((REASONING, turn.reasoning), (CONTENT, turn.text))
-        frames = [self.begin(), *(self.text(field, text) for field, text in texts if text)]
+        frames = [self.begin(), *(self.text(field, text) for field, text in texts_in(turn))]
         return b"".join([*frames, self.end(turn.calls, turn.stop, turn.usage)])
 
     @abstractmethod
@@ -123,6 +122,12 @@ class Api:
                 merge_into(value_at(holder, edit.place), self.usage_fields(edit.usage))
             elif isinstance(edit, DropUsage):
                 del value_at(holder, edit.place[:-1])[edit.place[-1]]
+
+
+def texts_in(turn: Turn) -> list[tuple[str, str]]:
+    """Each field that has text, with that text, in the order in which they are written."""
+    texts = ((REASONING, turn.reasoning), (CONTENT, turn.text))
+    return [(field, text) for field, text in texts if text]
 
 
 def value_at(holder: Any, place: Place) -> Any:

@@ -45,6 +45,12 @@ def joined_name(namespace: str, name: str) -> str:
     return f"{namespace}__{name}" if namespace else name
 
 
+def chosen_name(choice: Object) -> str:
+    """The tool that an entry of a Responses `tool_choice` names."""
+    name = as_text(choice.get("name")) or as_text(choice.get("type"))
+    return joined_name(as_text(choice.get("namespace")), name)
+
+
 def chat_tools(entries: Iterable[Object]) -> Iterator[Tool]:
     """Ollama's own API declares tools in the same form."""
     for entry in entries:

@@ -2,7 +2,7 @@
 
 from toolmend.repair.ids import new_id
 from toolmend.repair.verdict import CONTENT
-from toolmend.wire.codec import REASONING, Writer
+from toolmend.wire.codec import REASONING, Writer, texts_in
 from toolmend.wire.events import Stop, Turn, Usage, WireCall
 from toolmend.wire.framing import NAMED_EVENTS
 from toolmend.wire.jsonio import Object, exact_arguments
@@ -127,8 +127,7 @@ class MessagesWriter(Writer):
         return NAMED_EVENTS.format(body)
 
     def body(self, turn: Turn) -> Object:
-        texts = ((REASONING, turn.reasoning), (CONTENT, turn.text))
-        blocks = [text_block(field, text) for field, text in texts if text]
+        blocks = [text_block(field, text) for field, text in texts_in(turn)]
         content = {"content": blocks + list(map(call_block, turn.calls))}
         usage = {"usage": usage_fields(turn.usage or Usage())}
         return self._head | content | stop_fields(turn.stop) | usage

@@ -3,8 +3,7 @@
 import time
 
 from toolmend.repair.ids import new_id
-from toolmend.repair.verdict import CONTENT
-from toolmend.wire.codec import REASONING, Writer
+from toolmend.wire.codec import Writer, texts_in
 from toolmend.wire.events import Stop, Turn, Usage, WireCall
 from toolmend.wire.framing import NAMED_EVENTS
 from toolmend.wire.jsonio import Object
@@ -102,8 +101,7 @@ class ResponsesWriter(Writer):
         return self._numbered([response_frame(failed)])
 
     def body(self, turn: Turn) -> Object:
-        texts = ((REASONING, turn.reasoning), (CONTENT, turn.text))
-        items = [text_item(field, text) for field, text in texts if text]
+        items = [text_item(field, text) for field, text in texts_in(turn)]
         items += [call_item(call, self.request.tools) for call in turn.calls]
         return finished(self._response, items, turn.stop, turn.usage)
 

@@ -20,7 +20,7 @@ from toolmend.wire.requests import (
     toolset_of,
 )
 from toolmend.wire.responses.items import is_client_call
-from toolmend.wire.tools import RESPONSES_DECLARING_ITEMS, joined_name, responses_tools
+from toolmend.wire.tools import RESPONSES_DECLARING_ITEMS, chosen_name, responses_tools
 
 
 class _ResponsesFields(msgspec.Struct, gc=False):
@@ -69,12 +69,11 @@ def read_request(body: bytes) -> ClientRequest:
 def _chosen_names(request: ClientRequest, chosen: list[Object]) -> list[str]:
     names = []
     for entry in chosen:
-        name = as_text(entry.get("name"))
         if entry.get("type") == "namespace":
+            name = as_text(entry.get("name"))
             names += [n for n, tool in request.tools.special.items() if tool.namespace == name]
         else:
-            own_name = name or as_text(entry.get("type"))
-            names.append(joined_name(as_text(entry.get("namespace")), own_name))
+            names.append(chosen_name(entry))
     return names
 
 
