@@ -10,7 +10,7 @@ from toolmend.proxy.compute import compute
 from toolmend.proxy.delivery import Delivery
 from toolmend.proxy.destination import Destination
 from toolmend.proxy.fitting import Fitting
-from toolmend.proxy.recovery import AS_IT_CAME, Approach, Recovery
+from toolmend.proxy.recovery import PLAIN_APPROACH, Approach, Recovery
 from toolmend.proxy.relay import Relay
 from toolmend.proxy.services import Services
 from toolmend.proxy.transport.client import Client
@@ -62,7 +62,7 @@ class Exchange:
         try:
             with self._watchdog:
                 self._watchdog.on_round = delivery.keep_alive
-                approach = recovery.first() if recovery else AS_IT_CAME
+                approach = recovery.first() if recovery else PLAIN_APPROACH
                 first = await self._ask(approach, is_live=True)
                 if recovery is None:
                     self._notice_parser_error(first.refusal)

@@ -27,7 +27,7 @@ class Approach:
     is_escalation: bool = False
 
 
-AS_IT_CAME = Approach()
+PLAIN_APPROACH = Approach()
 
 
 class Recovery:
@@ -45,7 +45,7 @@ class Recovery:
         self._failures: list[FailedAttempt] = []
         self._takes_answer = False  # in place of calls
         self._retries = 0
-        self._last = AS_IT_CAME
+        self._last = PLAIN_APPROACH
         self._new_detour: str | None = None
 
     def first(self) -> Approach:

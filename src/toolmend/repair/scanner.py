@@ -28,8 +28,6 @@ from toolmend.repair.run import Certainty, Run
 from toolmend.repair.thinking import ThinkTags
 from toolmend.repair.verdict import CONTENT, Ending, Rule, Verdict
 
-__all__ = ["NEVER", "Scanner"]
-
 _SLICE = 16 * 1024  # the most text that one step reads, or that ordinary prose keeps in memory
 _WORD = re.compile(r"[\w.:/-]*")
 _UNMARKED_INITIALS = "{[`~>"

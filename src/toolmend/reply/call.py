@@ -2,7 +2,7 @@
 
 from enum import Enum, auto
 
-from toolmend.repair.scanner import NEVER
+from toolmend.repair.plan import NEVER
 from toolmend.reply.arguments import Arguments
 from toolmend.wire.edits import DropCall, Edit, SetCall
 from toolmend.wire.events import Place, WireCall

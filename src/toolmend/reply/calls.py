@@ -2,8 +2,8 @@
 
 from toolmend.repair.ids import new_id
 from toolmend.repair.options import Options
+from toolmend.repair.plan import NEVER
 from toolmend.repair.request import NAMESPACE, Request
-from toolmend.repair.scanner import NEVER
 from toolmend.repair.schema import Schema
 from toolmend.repair.structured import fixed_arguments, lacks_prefix, read_name
 from toolmend.reply.arguments import canonical, is_placeholder, without_halves, without_repeats

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from toolmend.repair.message import Message
+from toolmend.repair.plan import NEVER
 from toolmend.repair.request import Request
-from toolmend.repair.scanner import NEVER
 from toolmend.repair.verdict import (
     CONTENT,
     PLAIN_TEXT,

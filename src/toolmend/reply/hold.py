@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Protocol
 
-from toolmend.repair.scanner import NEVER
+from toolmend.repair.plan import NEVER
 from toolmend.wire.edits import Edit
 from toolmend.wire.events import Place
 

@@ -3,7 +3,7 @@
 from functools import partial
 
 from toolmend.repair.message import Message
-from toolmend.repair.scanner import NEVER
+from toolmend.repair.plan import NEVER
 from toolmend.reply.hold import Mark
 from toolmend.wire.edits import CutText, Edit
 from toolmend.wire.events import Place, Restated
