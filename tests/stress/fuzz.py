@@ -7,9 +7,7 @@ tests/support/properties.py. The corpus grows under .fuzz/.
 """
 
 import json
-import sys
 from functools import partial
-from pathlib import Path
 from random import Random
 
 import atheris
@@ -24,6 +22,7 @@ with atheris.instrument_imports(include=["toolmend"]):
     from toolmend.wire.framing import FrameReader
     from toolmend.wire.registry import APIS
 
+from tests.stress.runner import run_named
 from tests.stress.unchanged import check_unchanged
 from tests.support.render import RENDER
 from tests.support.samples import CASES, LEAK, OBAN, REQUEST, TOOLS, cut
@@ -143,18 +142,5 @@ TARGETS = {
 }
 
 
-def main():
-    if len(sys.argv) < 2 or sys.argv[1] not in TARGETS:
-        sys.exit(f"name a target: {', '.join(TARGETS)}")
-    target, seeds = TARGETS[sys.argv[1]]
-    corpus = Path(".fuzz", sys.argv[1])
-    corpus.mkdir(parents=True, exist_ok=True)
-    for number, seed in enumerate(seeds):
-        (corpus / f"seed-{number}").write_bytes(seed)
-    defaults = ["-max_total_time=180", "-timeout=20", f"-artifact_prefix={corpus}-"]
-    atheris.Setup([sys.argv[0], *defaults, *sys.argv[2:], str(corpus)], target)
-    atheris.Fuzz()
-
-
 if __name__ == "__main__":
-    main()
+    run_named(TARGETS)

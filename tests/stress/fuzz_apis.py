@@ -9,7 +9,6 @@ import copy
 import json
 import random
 import re
-import sys
 import zlib
 from contextlib import suppress
 from functools import partial
@@ -33,6 +32,7 @@ with atheris.instrument_imports(include=["toolmend.wire", "toolmend.reply", "too
     from toolmend.wire.registry import APIS, api_for
 
 from tests.stress.mutations import mutate_json
+from tests.stress.runner import run_named
 from tests.stress.strict import read_strictly
 from tests.stress.unchanged import check_unchanged
 from tests.support.samples import tool
@@ -201,19 +201,5 @@ def mutate(data, most, seed):
     return mutate_json(data, rng)[:most]
 
 
-def main():
-    if len(sys.argv) < 2 or sys.argv[1] not in TARGETS:
-        sys.exit(f"name a target: {', '.join(TARGETS)}")
-    target, seeds = TARGETS[sys.argv[1]]
-    corpus = Path(".fuzz", sys.argv[1])
-    corpus.mkdir(parents=True, exist_ok=True)
-    for number, seed in enumerate(seeds):
-        (corpus / f"seed-{number}").write_bytes(seed)
-    defaults = ["-max_total_time=180", "-timeout=20", f"-artifact_prefix={corpus}-"]
-    arguments = [sys.argv[0], *defaults, *sys.argv[2:], str(corpus)]
-    atheris.Setup(arguments, target, custom_mutator=mutate)
-    atheris.Fuzz()
-
-
 if __name__ == "__main__":
-    main()
+    run_named(TARGETS, custom_mutator=mutate)
