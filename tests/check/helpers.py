@@ -12,9 +12,10 @@ from unittest import mock
 
 from click.testing import CliRunner
 
-from toolmend.check import probes, worker
+from toolmend.check import probes
 from toolmend.check.apis import DIALECTS
-from toolmend.check.client import Chunk, Connection, Response, WorkerClient
+from toolmend.check.http import worker
+from toolmend.check.http.client import Chunk, Connection, Response, WorkerClient
 from toolmend.check.probes.clients import CLIENTS
 from toolmend.check.run import CheckPlan, CheckProgress, CheckRun
 from toolmend.check.trial import Target

@@ -5,8 +5,8 @@ import re
 import pytest
 
 from tests.check.helpers import outcomes, run_probes, saying, serving, spoiled
-from toolmend.check import markup
-from toolmend.check.advice import advice_for
+from toolmend.check.judging import markup
+from toolmend.check.reports.advice import advice_for
 from toolmend.check.survey import ServerKind
 from toolmend.fixture.faults import FAULTS
 from toolmend.repair.formats.table import FAMILIES

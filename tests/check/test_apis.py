@@ -8,12 +8,12 @@ import pytest
 
 from tests.check.helpers import run_probes, serving, spoiled
 from toolmend.check.apis import DIALECTS
-from toolmend.check.client import Chunk, Response
-from toolmend.check.finding import Finding
-from toolmend.check.judge import Judge, Wanted
+from toolmend.check.apis.reply import Reply
+from toolmend.check.http.client import Chunk, Response
+from toolmend.check.judging.finding import Finding
+from toolmend.check.judging.judge import Judge, Wanted
+from toolmend.check.judging.tokens import undelivered_tokens
 from toolmend.check.probes import kit
-from toolmend.check.reply import Reply
-from toolmend.check.tokens import undelivered_tokens
 from toolmend.fixture.apis import ROUTES
 from toolmend.fixture.model import Answer, AnswerCall, Question
 from toolmend.redact import Redactor

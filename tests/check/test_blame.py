@@ -15,12 +15,12 @@ from tests.check.helpers import (
     serving,
     spoiled,
 )
-from toolmend.check.client import Chunk, Connection, Response
-from toolmend.check.events import TimedEvent
+from toolmend.check.apis.reply import Reply
+from toolmend.check.http.client import Chunk, Connection, Response
+from toolmend.check.http.events import TimedEvent
 from toolmend.check.probes import CLIENT_PROBES, PROBES
 from toolmend.check.probes.clients import CLIENTS
 from toolmend.check.probes.values import silence_warning
-from toolmend.check.reply import Reply
 from toolmend.check.reports.html import render_html
 from toolmend.fixture.apis import ROUTES
 from toolmend.fixture.faults import FAULTS

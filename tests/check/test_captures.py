@@ -7,12 +7,12 @@ from pathlib import Path
 import pytest
 
 from toolmend.check.apis import DIALECTS
-from toolmend.check.client import Chunk, Response
-from toolmend.check.diagnosis import error_code
-from toolmend.check.finding import Finding
-from toolmend.check.judge import Judge
+from toolmend.check.http.client import Chunk, Response
+from toolmend.check.inputs.toolfile import tools_of_request
+from toolmend.check.judging.diagnosis import error_code
+from toolmend.check.judging.finding import Finding
+from toolmend.check.judging.judge import Judge
 from toolmend.check.survey import Survey
-from toolmend.check.toolfile import tools_of_request
 from toolmend.redact import Redactor
 
 TESTS = Path(__file__).parents[1]

@@ -11,7 +11,7 @@ import pytest
 import trustme
 
 from tests.check.helpers import KEY, serving
-from toolmend.check.client import Connection, WorkerClient
+from toolmend.check.http.client import Connection, WorkerClient
 
 
 @pytest.fixture

@@ -3,8 +3,8 @@ import pytest
 from tests.check.helpers import InProcessClient, serving
 from toolmend.check.apis.chat import CHAT
 from toolmend.check.apis.ollama import OLLAMA
-from toolmend.check.client import Connection
-from toolmend.check.endpoint import NoModel, candidate_bases, choose_base, only_model
+from toolmend.check.http.client import Connection
+from toolmend.check.http.endpoint import NoModel, candidate_bases, choose_base, only_model
 
 
 @pytest.mark.parametrize(

@@ -8,15 +8,15 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.check.helpers import outcomes, run_probes, serving, spoiled
-from toolmend.check.anonymising import Anonymiser
 from toolmend.check.apis import DIALECTS
-from toolmend.check.judge import Wanted
+from toolmend.check.inputs.requestfile import read_request
+from toolmend.check.judging.judge import Wanted
 from toolmend.check.probes import kit, request_probe
 from toolmend.check.probes.clients import CLIENTS
 from toolmend.check.probes.counting import one_token_request
 from toolmend.check.probes.own_request import MOST_REQUESTS
-from toolmend.check.requestfile import read_request
-from toolmend.check.shrinking import Shrinker
+from toolmend.check.reducing.anonymising import Anonymiser
+from toolmend.check.reducing.shrinking import Shrinker
 from toolmend.fixture.faults import FAULTS
 from toolmend.fixture.model import FixtureRejection
 

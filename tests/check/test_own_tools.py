@@ -5,9 +5,9 @@ import json
 import pytest
 
 from tests.check.helpers import InProcessClient, outcome, run_probes, serving, spoiled
-from toolmend.check.client import Connection, Problem, Response
+from toolmend.check.http.client import Connection, Problem, Response
+from toolmend.check.inputs.toolfile import read_tools
 from toolmend.check.probes import kit
-from toolmend.check.toolfile import read_tools
 from toolmend.fixture.model import FixtureRejection
 
 SCHEMA = {"type": "object", "properties": {"city": {"type": "string"}}}

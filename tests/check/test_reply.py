@@ -7,10 +7,10 @@ import re
 import pytest
 
 from toolmend.check.apis.chat import CHAT
-from toolmend.check.client import Chunk, Response
-from toolmend.check.finding import Finding
-from toolmend.check.judge import Judge, Wanted
-from toolmend.check.markup import find_markup
+from toolmend.check.http.client import Chunk, Response
+from toolmend.check.judging.finding import Finding
+from toolmend.check.judging.judge import Judge, Wanted
+from toolmend.check.judging.markup import find_markup
 from toolmend.check.probes import kit
 from toolmend.redact import Redactor
 

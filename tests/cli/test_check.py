@@ -24,7 +24,7 @@ from tests.check.helpers import (
     toolmend,
 )
 from toolmend.check.apis import DIALECTS
-from toolmend.check.client import WorkerClient
+from toolmend.check.http.client import WorkerClient
 from toolmend.check.probes import PROBES
 from toolmend.check.probes.clients import CLIENTS
 from toolmend.cli.check import command

@@ -1,7 +1,7 @@
 """Read a reply with the checker's strict readers, which share no code with the proxy."""
 
 from toolmend.check.apis import DIALECTS
-from toolmend.check.client import Chunk, Response
+from toolmend.check.http.client import Chunk, Response
 
 
 def read_strictly(api, body, *, streamed):

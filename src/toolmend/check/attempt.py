@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, field
 
-from toolmend.check.client import SYNTHETIC_HEADER
-from toolmend.check.diagnosis import likely_cure
-from toolmend.check.finding import BY_SEVERITY, FAILED, PASS, Blame, Finding, server_fault
+from toolmend.check.http.client import SYNTHETIC_HEADER
+from toolmend.check.judging.diagnosis import likely_cure
+from toolmend.check.judging.finding import BY_SEVERITY, FAILED, PASS, Blame, Finding, server_fault
+from toolmend.check.judging.strict_json import Json
 from toolmend.check.probes.counting import drops_tools
 from toolmend.check.probes.kit import Probe
-from toolmend.check.strict_json import Json
 from toolmend.check.trace import safe_line, trace_of
 from toolmend.check.trial import Trial, TrialSetup
 

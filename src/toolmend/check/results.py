@@ -5,11 +5,11 @@ import statistics
 from collections import Counter
 from collections.abc import Sequence
 
-from toolmend.check.advice import advice_for
 from toolmend.check.attempt import MODE_NAMES, ProbeAttempt
-from toolmend.check.finding import BY_SEVERITY, FAIL, FAILED, PASS, Blame
+from toolmend.check.judging.finding import BY_SEVERITY, FAIL, FAILED, PASS, Blame
+from toolmend.check.judging.strict_json import Json
 from toolmend.check.probes.kit import Probe
-from toolmend.check.strict_json import Json
+from toolmend.check.reports.advice import advice_for
 from toolmend.check.survey import ServerKind
 
 SCHEMA_VERSION = 1

@@ -11,17 +11,17 @@ from datetime import UTC, datetime
 from importlib.metadata import version
 from typing import NamedTuple
 
-from toolmend.check.advice import depends_on_server
 from toolmend.check.attempt import ProbeAttempt, attempt_probe
-from toolmend.check.client import WorkerClient
-from toolmend.check.finding import BY_SEVERITY, PASS
+from toolmend.check.http.client import WorkerClient
+from toolmend.check.judging.finding import BY_SEVERITY, PASS
+from toolmend.check.judging.strict_json import Json
+from toolmend.check.judging.verdict import reach_verdict
 from toolmend.check.probes.kit import Probe
+from toolmend.check.reports.advice import depends_on_server
 from toolmend.check.results import SCHEMA_VERSION, blame_one_mode_faults, gate_is_met, summarise
-from toolmend.check.strict_json import Json
 from toolmend.check.survey import Survey
 from toolmend.check.trace import safe_line, safe_url
 from toolmend.check.trial import Target, TrialSetup
-from toolmend.check.verdict import reach_verdict
 from toolmend.redact import Redactor
 
 DIRECT, PROXY = "direct", "proxy"

@@ -4,9 +4,9 @@ import re
 from enum import StrEnum
 from typing import Any
 
-from toolmend.check import strict_json
-from toolmend.check.client import SYNTHETIC_HEADER, Response, WorkerClient
-from toolmend.check.reply import token_count
+from toolmend.check.apis.reply import token_count
+from toolmend.check.http.client import SYNTHETIC_HEADER, Response, WorkerClient
+from toolmend.check.judging import strict_json
 
 _READ_AT_EACH_END = 4096
 

@@ -1,4 +1,4 @@
-"""Turns a judged evidence into evidence that is safe to save: masked first, then bounded."""
+"""Turns a judged trial into evidence that is safe to save: masked first, then bounded."""
 
 import json
 from bisect import bisect_right
@@ -7,11 +7,11 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 from urllib.parse import urlsplit
 
-from toolmend.check import strict_json
-from toolmend.check.events import TimedEvent
-from toolmend.check.finding import PASS
-from toolmend.check.reply import Reply
-from toolmend.check.strict_json import Json
+from toolmend.check.apis.reply import Reply
+from toolmend.check.http.events import TimedEvent
+from toolmend.check.judging import strict_json
+from toolmend.check.judging.finding import PASS
+from toolmend.check.judging.strict_json import Json
 from toolmend.check.trial import RequestEvidence
 from toolmend.redact import MASK, Redactor, is_credential
 

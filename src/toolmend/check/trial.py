@@ -8,13 +8,13 @@ from typing import Any
 
 from toolmend.check.apis.chat import CHAT
 from toolmend.check.apis.dialect import Dialect
-from toolmend.check.client import Cancelled, Response, WorkerClient
+from toolmend.check.apis.reply import Reply
 from toolmend.check.defaults import DEFAULT_FORCE
-from toolmend.check.diagnosis import diagnose, error_code
-from toolmend.check.finding import ERROR, FAIL, FAILED, Blame, Finding
-from toolmend.check.judge import Judge
-from toolmend.check.reply import Reply
-from toolmend.check.strict_json import Json
+from toolmend.check.http.client import Cancelled, Response, WorkerClient
+from toolmend.check.judging.diagnosis import diagnose, error_code
+from toolmend.check.judging.finding import ERROR, FAIL, FAILED, Blame, Finding
+from toolmend.check.judging.judge import Judge
+from toolmend.check.judging.strict_json import Json
 from toolmend.check.survey import Survey
 from toolmend.redact import Redactor
 

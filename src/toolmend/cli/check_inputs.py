@@ -10,16 +10,17 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
-from toolmend.check import probes, strict_json
+from toolmend.check import probes
 from toolmend.check.apis import DIALECTS
 from toolmend.check.apis.dialect import Dialect
-from toolmend.check.client import Connection
 from toolmend.check.defaults import DEFAULT_KEY_VARIABLE
-from toolmend.check.endpoint import candidate_bases, pasted_api
+from toolmend.check.http.client import Connection
+from toolmend.check.http.endpoint import candidate_bases, pasted_api
+from toolmend.check.inputs.requestfile import SavedRequest, read_request
+from toolmend.check.inputs.toolfile import ToolFile, read_tools
+from toolmend.check.judging import strict_json
 from toolmend.check.probes.clients import CLIENTS, ClientProfile
-from toolmend.check.requestfile import SavedRequest, read_request
 from toolmend.check.run import CheckPlan
-from toolmend.check.toolfile import ToolFile, read_tools
 from toolmend.check.trial import PROBE_FIELDS
 from toolmend.cli.errors import BadUsage
 from toolmend.printable import printable

@@ -7,14 +7,20 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 
-from toolmend.check import output
-from toolmend.check.client import WorkerClient
-from toolmend.check.diagnosis import FIT_ALWAYS, RETRIES, RETRY_COUNT, VIA_CHAT, repair_options
-from toolmend.check.endpoint import NoModel, candidate_bases, choose_base, only_model
+from toolmend.check.http.client import WorkerClient
+from toolmend.check.http.endpoint import NoModel, candidate_bases, choose_base, only_model
+from toolmend.check.judging.diagnosis import (
+    FIT_ALWAYS,
+    RETRIES,
+    RETRY_COUNT,
+    VIA_CHAT,
+    repair_options,
+)
+from toolmend.check.judging.strict_json import Json
+from toolmend.check.reports import output
 from toolmend.check.reports.junit import render_junit
 from toolmend.check.reports.markdown import render_markdown
 from toolmend.check.run import DIRECT, CheckRun
-from toolmend.check.strict_json import Json
 from toolmend.check.trace import safe_line, safe_url
 from toolmend.check.trial import Target
 from toolmend.cli import check_terminal as terminal

@@ -8,11 +8,11 @@ import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from typing import TextIO
 
+from toolmend.check.judging.strict_json import Json
 from toolmend.check.probes import NEEDED_OPTIONS, SUITES
 from toolmend.check.probes.kit import Probe
 from toolmend.check.reports import wording
 from toolmend.check.run import CheckPlan, CheckProgress
-from toolmend.check.strict_json import Json
 from toolmend.printable import printable
 
 # Below this width the last column would be a sliver, so it goes under its row.

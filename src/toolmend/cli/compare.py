@@ -14,7 +14,7 @@ def command(runs: tuple[str, ...], markdown: bool) -> None:
     """
     from pathlib import Path
 
-    from toolmend.check.compare import compare_runs, load_run
+    from toolmend.check.reports.compare import compare_runs, load_run
     from toolmend.check.reports.markdown import escape, table
     from toolmend.cli.check_inputs import bad_usage
     from toolmend.cli.check_terminal import say, show_table

@@ -11,7 +11,7 @@ def command() -> None:
     no network. Writes its reports into the current folder, and exits with 0 if the direct check
     fails and the one through the proxy passes.
     """
-    from toolmend.check import output
+    from toolmend.check.reports import output
     from toolmend.check.results import gate_is_met
     from toolmend.check.run import PROXY
     from toolmend.cli import check

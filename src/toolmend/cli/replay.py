@@ -83,7 +83,7 @@ def _read(name: str) -> str:
 
 
 def _read_tools(name: str) -> list[dict[str, Any]]:
-    from toolmend.check.toolfile import read_tools
+    from toolmend.check.inputs.toolfile import read_tools
 
     try:
         return read_tools(_read(name).encode()).tools

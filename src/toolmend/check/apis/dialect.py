@@ -3,10 +3,10 @@
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
-from toolmend.check.client import Response
-from toolmend.check.events import TimedEvent, looks_like_events, read_events, read_json_lines
-from toolmend.check.reply import Reply, StrictReader, http_problem
-from toolmend.check.strict_json import Json
+from toolmend.check.apis.reply import Reply, StrictReader, http_problem
+from toolmend.check.http.client import Response
+from toolmend.check.http.events import TimedEvent, looks_like_events, read_events, read_json_lines
+from toolmend.check.judging.strict_json import Json
 
 EVENT_STREAM, JSON_LINES = "text/event-stream", "application/x-ndjson"
 

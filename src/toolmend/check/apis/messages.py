@@ -4,9 +4,9 @@ import json
 from itertools import groupby, takewhile
 
 from toolmend.check.apis.dialect import Dialect, texts_of
-from toolmend.check.events import TimedEvent
-from toolmend.check.reply import ReceivedCall, Reply, StrictReader, token_count
-from toolmend.check.strict_json import Json
+from toolmend.check.apis.reply import ReceivedCall, Reply, StrictReader, token_count
+from toolmend.check.http.events import TimedEvent
+from toolmend.check.judging.strict_json import Json
 
 # The API requires a limit. This one holds the longest probe, and fits a small context.
 DEFAULT_MAX_TOKENS = 4096

@@ -3,9 +3,9 @@
 import json
 
 from toolmend.check.apis.dialect import JSON_LINES, Dialect, texts_of
-from toolmend.check.events import TimedEvent
-from toolmend.check.reply import ReceivedCall, Reply, StrictReader, token_count
-from toolmend.check.strict_json import Json
+from toolmend.check.apis.reply import ReceivedCall, Reply, StrictReader, token_count
+from toolmend.check.http.events import TimedEvent
+from toolmend.check.judging.strict_json import Json
 
 _OPTIONS = {"temperature": "temperature", "max_tokens": "num_predict"}
 

@@ -8,11 +8,11 @@ the deltas. So the three must agree.
 import json
 from collections import defaultdict
 
-from toolmend.check import strict_json
 from toolmend.check.apis.dialect import Dialect, texts_of
-from toolmend.check.events import TimedEvent
-from toolmend.check.reply import ReceivedCall, Reply, StrictReader, token_count
-from toolmend.check.strict_json import Json
+from toolmend.check.apis.reply import ReceivedCall, Reply, StrictReader, token_count
+from toolmend.check.http.events import TimedEvent
+from toolmend.check.judging import strict_json
+from toolmend.check.judging.strict_json import Json
 
 _FINISH_WORDS = {"stop": "completed", "tool_calls": "completed", "length": "incomplete"}
 _CALL_ITEMS = ("function_call", "custom_tool_call")

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from functools import partial
 from threading import Semaphore
 
+from toolmend.check.judging.strict_json import Json
 from toolmend.check.probes import agent, calls, conversation, core, own_request, schemas, values
 from toolmend.check.probes.clients import ClientProfile
 from toolmend.check.probes.kit import STREAMED, WHOLE, Probe
-from toolmend.check.strict_json import Json
 
 _ALL = (
     Probe("echo", "A forced call returns a given string.", core.echo, WHOLE, "echo"),

@@ -1,7 +1,8 @@
 """The two probes of `--client`. Their requests ask for one token, so any model will do."""
 
-from toolmend.check.finding import FAIL, Finding, inconclusive, server_fault
-from toolmend.check.judge import Judge
+from toolmend.check.judging.finding import FAIL, Finding, inconclusive, server_fault
+from toolmend.check.judging.judge import Judge
+from toolmend.check.judging.strict_json import Json
 from toolmend.check.probes.clients import FUNCTION_TOOLS, LEAD, TOOL_PLACES, ClientProfile
 from toolmend.check.probes.counting import (
     CONTROL,
@@ -10,8 +11,7 @@ from toolmend.check.probes.counting import (
     one_token_request,
     places_in,
 )
-from toolmend.check.server_settings import CONTEXT, spell_setting
-from toolmend.check.strict_json import Json
+from toolmend.check.reports.server_settings import CONTEXT, spell_setting
 from toolmend.check.survey import ServerKind
 from toolmend.check.trial import RequestEvidence, Trial
 

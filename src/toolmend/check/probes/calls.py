@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from toolmend.check.finding import (
+from toolmend.check.judging.finding import (
     UNSUPPORTED,
     Finding,
     inconclusive,
@@ -10,11 +10,11 @@ from toolmend.check.finding import (
     server_fault,
     unclear_fault,
 )
-from toolmend.check.judge import Judge, Wanted
-from toolmend.check.markup import find_think_tag
+from toolmend.check.judging.judge import Judge, Wanted
+from toolmend.check.judging.markup import find_think_tag
+from toolmend.check.judging.strict_json import Json, first_difference
+from toolmend.check.judging.tokens import undelivered_tokens
 from toolmend.check.probes import crowd, kit
-from toolmend.check.strict_json import Json, first_difference
-from toolmend.check.tokens import undelivered_tokens
 from toolmend.check.trial import Criterion, Trial
 
 _SAVE_NOTE = kit.tool("save_note", "Saves a note.", note="string")

@@ -7,10 +7,10 @@ them into the client's API.
 from dataclasses import dataclass, field
 
 from toolmend.check.defaults import LEAST_CONTEXT
-from toolmend.check.judge import Wanted
+from toolmend.check.judging.judge import Wanted
+from toolmend.check.judging.strict_json import Json
 from toolmend.check.probes import kit
 from toolmend.check.probes.counting import CONTROL, place
-from toolmend.check.strict_json import Json
 
 FUNCTION_TOOLS, NAMESPACE_TOOLS, CUSTOM_TOOLS = TOOL_PLACES = (
     "function tools",

@@ -1,6 +1,6 @@
 """Probes of what the server does with the conversation: history, quotations and long input."""
 
-from toolmend.check.finding import (
+from toolmend.check.judging.finding import (
     CONTENT_REFUSALS,
     FAIL,
     Blame,
@@ -9,9 +9,9 @@ from toolmend.check.finding import (
     server_fault,
     unclear_fault,
 )
-from toolmend.check.judge import Judge
+from toolmend.check.judging.judge import Judge
+from toolmend.check.judging.strict_json import Json
 from toolmend.check.probes import kit
-from toolmend.check.strict_json import Json
 from toolmend.check.trial import RequestEvidence, Trial
 
 LONG_CONTEXT_CHARS = 56_000

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from toolmend.check.finding import Blame, Finding, server_fault, unclear_fault
-from toolmend.check.judge import Judge, Wanted
+from toolmend.check.apis.reply import Reply
+from toolmend.check.judging.finding import Blame, Finding, server_fault, unclear_fault
+from toolmend.check.judging.judge import Judge, Wanted
+from toolmend.check.judging.strict_json import Json
 from toolmend.check.probes import kit
-from toolmend.check.reply import Reply
-from toolmend.check.strict_json import Json
 from toolmend.check.trial import Trial
 
 _SAVE_ORDER = kit.tool(

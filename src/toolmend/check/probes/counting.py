@@ -7,10 +7,10 @@ the part out instead would mislead, since role markers count even when the text 
 import json
 import re
 
-from toolmend.check.finding import REFUSALS, Finding, inconclusive
-from toolmend.check.judge import Judge
+from toolmend.check.judging.finding import REFUSALS, Finding, inconclusive
+from toolmend.check.judging.judge import Judge
+from toolmend.check.judging.strict_json import Json
 from toolmend.check.probes import kit
-from toolmend.check.strict_json import Json
 from toolmend.check.trial import RequestEvidence, Trial
 
 PADDING_WORDS = 16

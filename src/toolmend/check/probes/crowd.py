@@ -2,9 +2,9 @@
 
 from collections.abc import Sequence
 
-from toolmend.check.judge import Wanted
+from toolmend.check.judging.judge import Wanted
+from toolmend.check.judging.strict_json import Json
 from toolmend.check.probes import kit
-from toolmend.check.strict_json import Json
 
 CROWD_SIZE = 48
 

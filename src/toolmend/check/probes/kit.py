@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from random import Random
 from typing import Any
 
-from toolmend.check.judge import Wanted
-from toolmend.check.strict_json import Json
+from toolmend.check.judging.judge import Wanted
+from toolmend.check.judging.strict_json import Json
 from toolmend.check.trial import Trial
 
 WHOLE, STREAMED, BOTH_MODES = (False,), (True,), (False, True)

@@ -6,14 +6,14 @@ import json
 import re
 from threading import Semaphore
 
-from toolmend.check.anonymising import PLACEHOLDER, Anonymiser
-from toolmend.check.finding import FAIL, REFUSALS, Blame, Finding
-from toolmend.check.judge import Judge
+from toolmend.check.apis.reply import Reply
+from toolmend.check.inputs.toolfile import tools_of_request
+from toolmend.check.judging.finding import FAIL, REFUSALS, Blame, Finding
+from toolmend.check.judging.judge import Judge
+from toolmend.check.judging.strict_json import Json, spell_path
 from toolmend.check.probes import kit
-from toolmend.check.reply import Reply
-from toolmend.check.shrinking import Shrinker
-from toolmend.check.strict_json import Json, spell_path
-from toolmend.check.toolfile import tools_of_request
+from toolmend.check.reducing.anonymising import PLACEHOLDER, Anonymiser
+from toolmend.check.reducing.shrinking import Shrinker
 from toolmend.check.trial import Trial, overlay
 
 SHRINKING_REQUESTS, ANONYMISING_REQUESTS = 120, 30

@@ -5,11 +5,11 @@ from typing import Any
 
 import jsonschema_rs
 
-from toolmend.check.bisection import find_culprits
-from toolmend.check.finding import CONTENT_REFUSALS, FAIL, Blame, Finding, model_fault
-from toolmend.check.judge import Judge, Wanted
+from toolmend.check.judging.finding import CONTENT_REFUSALS, FAIL, Blame, Finding, model_fault
+from toolmend.check.judging.judge import Judge, Wanted
+from toolmend.check.judging.strict_json import Json, spell_path
 from toolmend.check.probes import kit
-from toolmend.check.strict_json import Json, spell_path
+from toolmend.check.reducing.bisection import find_culprits
 from toolmend.check.trial import Trial
 
 # The ways in which a schema can bring a request down: an error, a hang or a crash.

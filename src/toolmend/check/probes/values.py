@@ -1,6 +1,7 @@
 """Probes of whether arguments arrive unchanged: strings, types, long values and cut-off ones."""
 
-from toolmend.check.finding import (
+from toolmend.check.apis.reply import Reply
+from toolmend.check.judging.finding import (
     Blame,
     Finding,
     inconclusive,
@@ -8,11 +9,10 @@ from toolmend.check.finding import (
     server_fault,
     unclear_fault,
 )
-from toolmend.check.judge import Judge, Wanted
-from toolmend.check.markup import find_think_tag
+from toolmend.check.judging.judge import Judge, Wanted
+from toolmend.check.judging.markup import find_think_tag
+from toolmend.check.judging.strict_json import Difference, Json, first_difference
 from toolmend.check.probes import kit
-from toolmend.check.reply import Reply
-from toolmend.check.strict_json import Difference, Json, first_difference
 from toolmend.check.trial import Trial
 
 CUT_OFF_TOKENS = 64

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 from jinja2 import Environment, PackageLoader, StrictUndefined, Template
 from markupsafe import Markup
 
-from toolmend.check.finding import PASS
+from toolmend.check.judging.finding import PASS
+from toolmend.check.judging.strict_json import Json, shared_start
 from toolmend.check.reports import wording
-from toolmend.check.strict_json import Json, shared_start
 from toolmend.printable import printable
 
 # The page stays small enough to read. trace.json has the rest.

@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from xml.etree.ElementTree import Element, SubElement, indent, tostring
 
-from toolmend.check.finding import ERROR, FAIL, PASS
+from toolmend.check.judging.finding import ERROR, FAIL, PASS
+from toolmend.check.judging.strict_json import Json
 from toolmend.check.reports import wording
-from toolmend.check.strict_json import Json
 from toolmend.printable import printable
 
 _ELEMENTS = {FAIL: "failure", ERROR: "error"}

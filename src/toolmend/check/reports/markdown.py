@@ -4,8 +4,8 @@ import json
 import re
 from collections.abc import Iterable, Sequence
 
+from toolmend.check.judging.strict_json import Json
 from toolmend.check.reports import wording
-from toolmend.check.strict_json import Json
 from toolmend.printable import printable
 
 _ENTITIES = {"&": "&amp;", "<": "&lt;", ">": "&gt;", "|": "&#124;", "`": "&#96;"}

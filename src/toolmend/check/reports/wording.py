@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from toolmend.check.apis import DIALECTS
-from toolmend.check.finding import FAILED, INCONCLUSIVE, PASS
+from toolmend.check.judging.finding import FAILED, INCONCLUSIVE, PASS
+from toolmend.check.judging.strict_json import Json
+from toolmend.check.judging.verdict import FAILS, UNKNOWN, WORKS, WORKS_WITH_PROXY
 from toolmend.check.probes.clients import CLIENTS
-from toolmend.check.strict_json import Json
-from toolmend.check.verdict import FAILS, UNKNOWN, WORKS, WORKS_WITH_PROXY
 
 SYNTHETIC = (
     "Synthetic run: the endpoint is toolmend's own fixture. It shows that the checker works, "

@@ -9,10 +9,10 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
 from toolmend.check.apis.dialect import Dialect
-from toolmend.check.client import Chunk, Response
-from toolmend.check.finding import REFUSALS, Finding
-from toolmend.check.reply import Reply
-from toolmend.check.strict_json import Json
+from toolmend.check.apis.reply import Reply
+from toolmend.check.http.client import Chunk, Response
+from toolmend.check.judging.finding import REFUSALS, Finding
+from toolmend.check.judging.strict_json import Json
 from toolmend.repair.options import Options
 from toolmend.repair.verdict import Ending
 from toolmend.reply.recorded import repair_recorded

@@ -9,8 +9,9 @@ import re
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from toolmend.check import strict_json
-from toolmend.check.finding import (
+from toolmend.check.apis.reply import ReceivedCall, Reply
+from toolmend.check.judging import strict_json
+from toolmend.check.judging.finding import (
     ERROR,
     UNSUPPORTED,
     Blame,
@@ -20,10 +21,9 @@ from toolmend.check.finding import (
     server_fault,
     unclear_fault,
 )
-from toolmend.check.markup import find_markup
-from toolmend.check.reply import ReceivedCall, Reply
-from toolmend.check.strict_json import Difference, first_difference, spell_path, type_name
-from toolmend.check.tokens import undelivered_tokens
+from toolmend.check.judging.markup import find_markup
+from toolmend.check.judging.strict_json import Difference, first_difference, spell_path, type_name
+from toolmend.check.judging.tokens import undelivered_tokens
 from toolmend.redact import MASK, Redactor, is_credential
 
 QUOTE_CHARS = 90

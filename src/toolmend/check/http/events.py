@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import accumulate
 
-from toolmend.check.client import Chunk
+from toolmend.check.http.client import Chunk
 
 _LINE_END = re.compile(rb"\r\n|\r|\n")
 _FIELDS = (b"data", b"event", b"id", b"retry", b"error", b"")

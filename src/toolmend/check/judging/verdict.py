@@ -3,10 +3,10 @@
 from collections import Counter
 from collections.abc import Sequence
 
-from toolmend.check.finding import FAILED, PASS
+from toolmend.check.judging.finding import FAILED, PASS
+from toolmend.check.judging.strict_json import Json
 from toolmend.check.probes import AGENT_REQUESTS
 from toolmend.check.results import gate_is_met
-from toolmend.check.strict_json import Json
 
 WORKS, WORKS_WITH_PROXY, FAILS, UNKNOWN = "works", "works-with-proxy", "fails", "unknown"
 

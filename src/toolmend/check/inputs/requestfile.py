@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from toolmend.check.apis import DIALECTS
-from toolmend.check.jsonfile import read_documents
-from toolmend.check.strict_json import Json
+from toolmend.check.inputs.jsonfile import read_documents
+from toolmend.check.judging.strict_json import Json
 from toolmend.wire.jsonio import objects_in
 
 # Logs and browsers keep a body under these keys, as an object or as its text.

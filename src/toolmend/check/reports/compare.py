@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from toolmend.check.finding import FAILED, PASS
+from toolmend.check.judging.finding import FAILED, PASS
 from toolmend.check.results import SCHEMA_VERSION, wilson_interval
 
 NOT_RUN = "not run"

@@ -5,8 +5,8 @@ from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, TypeVar
 
-from toolmend.check.bisection import Culprit
-from toolmend.check.strict_json import Json, Path, spell_path, value_at
+from toolmend.check.judging.strict_json import Json, Path, spell_path, value_at
+from toolmend.check.reducing.bisection import Culprit
 
 Item = TypeVar("Item")
 

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from toolmend.check import strict_json
-from toolmend.check.jsonfile import read_documents
-from toolmend.check.strict_json import Json
+from toolmend.check.inputs.jsonfile import read_documents
+from toolmend.check.judging import strict_json
+from toolmend.check.judging.strict_json import Json
 
 _LIST_KEYS = ("tools", "functions")
 _WRAPPER_KEYS = ("result", "request", "body")

@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from toolmend.check import strict_json
+from toolmend.check.judging import strict_json
 
 # A file that was copied from a bug report or a chat may still have its code fence.
 _FENCE_LINE = re.compile(r"^```\w*(?=\s*$)", re.M)

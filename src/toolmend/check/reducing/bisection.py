@@ -5,7 +5,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
-from toolmend.check.strict_json import Json, Path, spell_path, value_at
+from toolmend.check.judging.strict_json import Json, Path, spell_path, value_at
 
 Chokes = Callable[[Sequence[Json]], bool]
 

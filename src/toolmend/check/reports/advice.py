@@ -1,6 +1,6 @@
 """What to do about each kind of finding, in one or two sentences."""
 
-from toolmend.check import server_settings as settings
+from toolmend.check.reports import server_settings as settings
 from toolmend.check.survey import ServerKind
 
 _REPORT_IT = "Update the server, and if the fault stays, report it with the --markdown summary."

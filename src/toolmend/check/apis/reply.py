@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Any
 
-from toolmend.check import strict_json
-from toolmend.check.client import Problem, Response
-from toolmend.check.events import TimedEvent
-from toolmend.check.strict_json import Json
+from toolmend.check.http.client import Problem, Response
+from toolmend.check.http.events import TimedEvent
+from toolmend.check.judging import strict_json
+from toolmend.check.judging.strict_json import Json
 
 # llama.cpp quotes a template's source before it says what the template objects to.
 _TEMPLATE_EXCERPT = re.compile(r"\s*-{4,40}\s+While executing .{0,2000}?\^\s+Error: ", re.S)

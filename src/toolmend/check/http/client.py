@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from toolmend.check.defaults import DEFAULT_MAX_BYTES, DEFAULT_TIMEOUT_S
-from toolmend.check.strict_json import Json
+from toolmend.check.judging.strict_json import Json
 
 SYNTHETIC_HEADER = "x-toolmend-synthetic"
 

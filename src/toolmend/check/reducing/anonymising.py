@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from toolmend.check.shrinking import holds_arguments, reduce_in_halves
-from toolmend.check.strict_json import Json, Path, value_at
+from toolmend.check.judging.strict_json import Json, Path, value_at
+from toolmend.check.reducing.shrinking import holds_arguments, reduce_in_halves
 
 PLACEHOLDER = "text"
 

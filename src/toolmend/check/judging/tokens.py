@@ -2,7 +2,7 @@
 
 import re
 
-from toolmend.check.reply import Reply
+from toolmend.check.apis.reply import Reply
 
 # No usual tokenizer needs more than a token for three letters, or for any other byte.
 _SMALLEST_TOKEN = re.compile(rb" ?[A-Za-z]{1,3}|.", re.S)

@@ -3,14 +3,14 @@
 import re
 from urllib.parse import urlsplit
 
-from toolmend.check import strict_json
-from toolmend.check.advice import advice_for, has_advice
 from toolmend.check.apis import DIALECTS
 from toolmend.check.apis.chat import CHAT
 from toolmend.check.apis.dialect import Dialect
 from toolmend.check.apis.ollama import OLLAMA
-from toolmend.check.client import WorkerClient
-from toolmend.check.reply import http_problem
+from toolmend.check.apis.reply import http_problem
+from toolmend.check.http.client import WorkerClient
+from toolmend.check.judging import strict_json
+from toolmend.check.reports.advice import advice_for, has_advice
 from toolmend.urls import server_root
 
 MOST_MODELS_LISTED = 50

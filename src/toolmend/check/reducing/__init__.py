@@ -1,0 +1,1 @@
+"""Narrows a failing request down to the part that is at fault."""
