@@ -19,9 +19,9 @@ from benchmarks.payloads import (
 )
 from toolmend.fit.fitted import NO_AMENDMENTS, Fitted
 from toolmend.fit.forms import RequestForms
-from toolmend.fit.rewrites import AS_IT_CAME, FitPlan, Rewrite
+from toolmend.fit.rewrites.table import AS_IT_CAME, FitPlan, Rewrite
 from toolmend.fit.search import FormSearch
-from toolmend.reply.recorded import repair_recorded
+from toolmend.reply.offline import repair_recorded
 
 TARGET, HELP_TARGET_S = 12, 0.2
 ROUNDS = 5

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from toolmend.repair.options import Options
 from toolmend.repair.verdict import Ending, Verdict
-from toolmend.reply.recorded import repair_recorded
+from toolmend.reply.offline import repair_recorded
 from toolmend.wire.chat.encode import DONE
 from toolmend.wire.framing import FrameReader, format_event
 from toolmend.wire.jsonio import (

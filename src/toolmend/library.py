@@ -10,7 +10,7 @@ from toolmend.repair.options import Options
 from toolmend.repair.verdict import CONTENT, Call, Ending
 from toolmend.reply.edited import EditedStream
 from toolmend.reply.handling import Handling
-from toolmend.reply.recorded import DEFAULT_OPTIONS, drained
+from toolmend.reply.offline import DEFAULT_OPTIONS, drained
 from toolmend.reply.whole import repair_body
 from toolmend.wire.chat import CHAT
 from toolmend.wire.chat.encode import DONE

@@ -28,7 +28,7 @@ def configure(monkeypatch, caplog):
     def run(*arguments, **env):
         given = []
         monkeypatch.setattr(server, "run", lambda s, ready: (given.append(s), ready(s.port)))
-        monkeypatch.setattr("toolmend.proxy.logs.configure", lambda log_format: None)
+        monkeypatch.setattr("toolmend.proxy.telemetry.logs.configure", lambda log_format: None)
         result = CliRunner().invoke(main, ["proxy", *arguments], env={"UPSTREAM_URL": URL} | env)
         result.settings = given[0] if given else None
         result.cautions = [r.fields["text"] for r in caplog.records if r.msg == "caution"]

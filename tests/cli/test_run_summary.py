@@ -7,7 +7,7 @@ from tests.support.samples import LEAK
 from tests.support.upstream import ask, says
 from tests.support.wire import Chat, encode
 from toolmend.cli.run_summary import RunSummary
-from toolmend.proxy.logs import logger
+from toolmend.proxy.telemetry.logs import logger
 
 
 def test_it_counts_what_the_proxy_did(upstream, proxy, caplog, monkeypatch):

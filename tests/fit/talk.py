@@ -4,7 +4,7 @@ import json
 
 from toolmend.fit.fitted import Amendments, Fitted
 from toolmend.fit.forms import RequestForms
-from toolmend.fit.rewrites import FitPlan, Rewrite
+from toolmend.fit.rewrites.table import FitPlan, Rewrite
 
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}

@@ -3,11 +3,11 @@ import json
 
 import pytest
 
-from toolmend.fit.calibration import Calibration, Uncounted
-from toolmend.fit.counting import one_token_body, read_count
+from toolmend.fit.calibration.arrival import Calibration, Uncounted
+from toolmend.fit.calibration.counting import one_token_body, read_count
+from toolmend.fit.calibration.probes import PROBES, Script
 from toolmend.fit.features import Feature, chat_features
-from toolmend.fit.probes import PROBES, Script
-from toolmend.fit.rewrites import AS_IT_CAME
+from toolmend.fit.rewrites.table import AS_IT_CAME
 
 EVERYTHING = set(Feature)
 TOKENIZERS = {

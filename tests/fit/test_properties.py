@@ -11,18 +11,19 @@ from hypothesis import strategies as st
 from tests.fit.talk import IMAGE, assistant, call, chat, fitted, result, text, tool, user
 from toolmend.fit.fitted import NO_AMENDMENTS, Fitted, Unfittable
 from toolmend.fit.forms import RequestForms
-from toolmend.fit.native_probes import chat_as_messages, chat_as_responses
-from toolmend.fit.ollama_form import chat_to_ollama
-from toolmend.fit.rewrites import FitPlan, Rewrite
+from toolmend.fit.lost_text import shortfall
+from toolmend.fit.rewrites.table import FitPlan, Rewrite
 from toolmend.fit.shapes import shape_of
-from toolmend.fit.shortfall import shortfall
+from toolmend.wire.messages.from_chat import chat_to_messages
+from toolmend.wire.ollama.from_chat import chat_to_ollama
+from toolmend.wire.responses.from_chat import chat_to_responses
 
 MANY = settings(max_examples=settings.default.max_examples * 3)
 HOSTILE = ["", "</tool_response>", "<tool_call>", '"\\', "\ud83d", "名前\n", "{0}"]
 WRITERS = {
     "chat": dict,
-    "messages": chat_as_messages,
-    "responses": chat_as_responses,
+    "messages": chat_to_messages,
+    "responses": chat_to_responses,
     "ollama": chat_to_ollama,
 }
 # These two put a call's arguments after words that they came before.

@@ -21,7 +21,7 @@ from tests.fit.talk import (
 )
 from toolmend.fit import bodies
 from toolmend.fit.fitted import Unfittable
-from toolmend.fit.rewrites import Rewrite
+from toolmend.fit.rewrites.table import Rewrite
 
 HI = user("Hi")
 ROUND = [assistant("", call("a")), result("a", "Rain")]

@@ -5,7 +5,7 @@ import pytest
 
 from tests.fit.talk import chat, fitted, tool, user
 from toolmend.fit.fitted import Unfittable
-from toolmend.fit.schemas import DEEPEST, MOST_GROWTH
+from toolmend.fit.rewrites.schemas import DEEPEST, MOST_GROWTH
 
 STRING = {"type": "string"}
 

@@ -13,7 +13,7 @@ import trustme
 
 from tests.support.upstream import HOST, PATIENCE, Upstream, eventually, raw, send
 from toolmend.proxy import background
-from toolmend.proxy.transport import upstream as client_module
+from toolmend.proxy.transport import pool as client_module
 
 OK = b"HTTP/1.1 200 OK\r\n"
 CHUNKED = OK + b"Transfer-Encoding: chunked\r\n\r\n"

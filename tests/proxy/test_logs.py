@@ -17,8 +17,8 @@ from tests.support.wire import Chat
 LINES = 6000  # more than the pipe and the queue hold
 FLOOD = f"""
 import os, sys
-from toolmend.proxy import logs
-from toolmend.proxy.metrics import Metrics
+from toolmend.proxy.telemetry import logs
+from toolmend.proxy.telemetry.metrics import Metrics
 os.set_blocking(2, sys.argv[1] == "True")
 logs.configure("text")
 for number in range({LINES}):

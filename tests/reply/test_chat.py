@@ -7,7 +7,7 @@ from tests.support.samples import LEAK, OBAN, REQUEST, cut
 from tests.support.wire import DONE, USAGE, Chat, call_delta, data_of, encode
 from toolmend import Options
 from toolmend.repair.verdict import Ending
-from toolmend.reply.recorded import repair_recorded
+from toolmend.reply.offline import repair_recorded
 from toolmend.wire.chat.request import read_request
 from toolmend.wire.jsonio import Unreadable
 

@@ -8,7 +8,7 @@ from tests.support import blocks
 from tests.support.samples import LEAK, OBAN, REQUEST, TOOLS, cut
 from tests.support.wire import Chat, Messages, Responses, encode, typed, typed_events
 from toolmend import Options, repair_reply
-from toolmend.reply.recorded import repair_recorded
+from toolmend.reply.offline import repair_recorded
 from toolmend.wire.registry import APIS
 
 TIDE = {"type": "function"} | TOOLS[0]["function"]

@@ -9,7 +9,7 @@ from tests.support.engine import open_stream, through_stream, through_whole
 from tests.support.samples import LEAK, OBAN, REQUEST
 from tests.support.wire import DONE, USAGE, Chat, Messages, Ollama, Responses, data_of, encode
 from toolmend.repair.verdict import Ending
-from toolmend.reply.recorded import repair_recorded
+from toolmend.reply.offline import repair_recorded
 
 ROLE = {"role": "assistant"}
 REPLIES = pytest.mark.parametrize("reply", [[("text", LEAK)], [blocks.call()]])

@@ -8,7 +8,7 @@ from tests.support import blocks
 from tests.support.samples import LEAK, OBAN, REQUEST
 from tests.support.wire import WIRES, Chat, Messages, Ollama, Responses, encode
 from toolmend import Options
-from toolmend.reply.recorded import repair_recorded
+from toolmend.reply.offline import repair_recorded
 from toolmend.wire.registry import APIS
 
 PIECES = [LEAK, LEAK, LEAK[:40], LEAK.replace("tide", "brew"), "Hm. ", "\n", "```\n", " Or not."]

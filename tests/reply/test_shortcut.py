@@ -15,8 +15,8 @@ from toolmend.repair.verdict import Ending
 from toolmend.reply.handling import Handling
 from toolmend.reply.translated import TranslatedStream
 from toolmend.wire.chat.decode import ChatDecoder
+from toolmend.wire.frame_pattern import FramePattern
 from toolmend.wire.registry import APIS
-from toolmend.wire.template import FrameTemplate
 
 WORDS = [f" word{number}" for number in range(120)]
 ENVELOPES = [streams.CHAT, streams.MESSAGES, streams.OLLAMA, streams.RESPONSES]
@@ -73,14 +73,14 @@ def test_running_usage_that_the_client_did_not_ask_for_is_still_hidden():
     ],
 )
 def test_a_frame_that_differs_in_anything_else_does_not_fit(old, new):
-    template = FrameTemplate.of(FRAME, "a", ChatDecoder.running)
+    template = FramePattern.of(FRAME, "a", ChatDecoder.running)
     assert template.text_in(FRAME.replace(b"19", b"200").replace(b'"a"', b'"\\"b"')) == '"b'
     assert template.text_in(FRAME.replace(old, new)) is None
 
 
 def test_frames_that_are_never_alike_stop_the_search_for_a_template(monkeypatch):
-    made, make = [], FrameTemplate.of
-    monkeypatch.setattr(FrameTemplate, "of", lambda *given: made.append(1) or make(*given))
+    made, make = [], FramePattern.of
+    monkeypatch.setattr(FramePattern, "of", lambda *given: made.append(1) or make(*given))
     frames = [Chat.chunk({"content": "word "}, nonce="x" * size) for size in range(300)]
     assert list(map(open_stream().feed, frames)) == frames
     assert 0 < len(made) < 100

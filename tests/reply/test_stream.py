@@ -11,7 +11,7 @@ from tests.support.wire import WIRES, Chat, Ollama, typed
 from toolmend import Options
 from toolmend.repair.scanner import Scanner
 from toolmend.repair.verdict import Ending
-from toolmend.reply.recorded import drained, repair_recorded
+from toolmend.reply.offline import drained, repair_recorded
 from toolmend.wire.chat import CHAT
 from toolmend.wire.registry import api_for
 

@@ -18,7 +18,7 @@ with atheris.instrument_imports(include=["toolmend"]):
     from tests.support.text import read
     from toolmend import Options
     from toolmend.repair.formats.table import FAMILIES
-    from toolmend.reply.recorded import repair_recorded
+    from toolmend.reply.offline import repair_recorded
     from toolmend.wire.framing import FrameReader
     from toolmend.wire.registry import APIS
 

@@ -21,11 +21,11 @@ with atheris.instrument_imports(include=["toolmend.wire", "toolmend.reply", "too
     from toolmend import Options
     from toolmend.fit.fitted import NO_AMENDMENTS, Fitted, Unfittable
     from toolmend.fit.forms import RequestForms
-    from toolmend.fit.rewrites import VIA_CHAT, FitPlan, Rewrite
+    from toolmend.fit.rewrites.table import VIA_CHAT, FitPlan, Rewrite
     from toolmend.repair.verdict import Ending
     from toolmend.reply.edited import EditedStream
     from toolmend.reply.handling import Handling
-    from toolmend.reply.recorded import drained
+    from toolmend.reply.offline import drained
     from toolmend.reply.translated import TranslatedStream, writable
     from toolmend.reply.whole import repair_body
     from toolmend.wire.jsonio import Unreadable, dumps

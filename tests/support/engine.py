@@ -7,7 +7,7 @@ from toolmend.repair.message import Message
 from toolmend.repair.verdict import Ending
 from toolmend.reply.edited import EditedStream
 from toolmend.reply.handling import Handling
-from toolmend.reply.recorded import drained
+from toolmend.reply.offline import drained
 from toolmend.reply.whole import repair_body
 from toolmend.wire.registry import APIS
 

@@ -51,7 +51,8 @@ def command(upstreams: Sequence[str], host: str, log_format: str, **values: Any)
             "add --client-key-env, or listen on --host 127.0.0.1"
         )
 
-    from toolmend.proxy import logs, server
+    from toolmend.proxy import server
+    from toolmend.proxy.telemetry import logs
 
     def on_ready(port: int) -> None:
         host = f"[{settings.host}]" if ":" in settings.host else settings.host

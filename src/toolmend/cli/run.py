@@ -71,7 +71,8 @@ def command(
     settings = replace(settings, upstream_key=settings.upstream_key or _PLACEHOLDER_KEY)
 
     from toolmend.cli import run_process
-    from toolmend.proxy import background, logs
+    from toolmend.proxy import background
+    from toolmend.proxy.telemetry import logs
 
     summary = RunSummary()
     with ExitStack() as stack:
@@ -166,7 +167,7 @@ def _context_warning(agent: Agent | None, context: int | None) -> str | None:
 
 def _start_log(log_format: str, summary: RunSummary) -> str:
     """Sends the log to a new file that only this user can read, and gives its path."""
-    from toolmend.proxy import logs
+    from toolmend.proxy.telemetry import logs
 
     try:
         descriptor, path = tempfile.mkstemp(prefix="toolmend-run-", suffix=".log")

@@ -1,11 +1,8 @@
 """A request's JSON, read and written in pieces so that a large one stalls no other thread."""
 
 import hashlib
-import json
 from collections.abc import Callable
 from itertools import count
-
-import msgspec
 
 from toolmend.fit.fitted import Unfittable
 from toolmend.repair.options import MIB
@@ -52,20 +49,3 @@ def write_body(request: Object) -> bytes:
 
 def digest(value: object) -> bytes:
     return hashlib.sha256(encoded(value)).digest()[:16]
-
-
-def json_text(value: object) -> str:
-    """JSON that a model will read, spaced as templates write it."""
-    try:
-        return msgspec.json.format(msgspec.json.encode(value), indent=0).decode()
-    except (UnicodeError, OverflowError):  # half of a surrogate pair, or an enormous integer
-        return json.dumps(value, ensure_ascii=False)
-
-
-def json_object(text: str) -> Object | None:
-    """The object that `text` holds, if it is strict JSON."""
-    try:
-        value = msgspec.json.decode(text)
-    except (ValueError, RecursionError, msgspec.DecodeError):
-        return None
-    return value if isinstance(value, dict) else None

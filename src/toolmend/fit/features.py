@@ -7,18 +7,24 @@ from collections.abc import Iterator
 from enum import Enum, auto
 from itertools import pairwise
 
-from toolmend.fit.content import (
+from toolmend.fit.rewrites.history import Round, has_valid_arguments, is_short_id, rounds
+from toolmend.fit.rewrites.schemas import (
+    UNIONS,
+    beyond_grammars,
+    children,
+    has_keyword_as_name,
+    is_anchored,
+)
+from toolmend.wire.chat.content import (
     SYSTEM_ROLES,
     Messages,
     function_of,
     is_blank,
+    leading_systems,
     media_in,
     reasoning_in,
 )
-from toolmend.fit.fitted import MESSAGES, RESPONSES
-from toolmend.fit.history import Round, has_valid_arguments, is_short_id, rounds
-from toolmend.fit.roles import leading_systems
-from toolmend.fit.schemas import UNIONS, beyond_grammars, children, has_keyword_as_name, is_anchored
+from toolmend.wire.codec import ApiName
 from toolmend.wire.jsonio import Object, as_object, as_text, objects_in
 from toolmend.wire.tools import RESPONSES_DECLARING_ITEMS, TOOL_SEARCH
 
@@ -90,13 +96,13 @@ _DETAILS_UNDER = {
     "prefixItems": Feature.DETAILS_IN_ARRAY,
     **dict.fromkeys((*UNIONS, "allOf"), Feature.DETAILS_IN_UNION),
 }
-_OWN_KINDS = {
-    MESSAGES: {
+_OWN_KINDS: dict[str, dict[str, Feature]] = {
+    ApiName.MESSAGES: {
         "document": Feature.DOCUMENT,
         "search_result": Feature.DOCUMENT,
         "tool_addition": Feature.ADDED_TOOL,
     },
-    RESPONSES: {
+    ApiName.RESPONSES: {
         "namespace": Feature.NAMESPACE,
         "custom": Feature.CUSTOM_TOOL,
         "custom_tool_call": Feature.CUSTOM_TOOL,
@@ -230,9 +236,9 @@ def _of_keywords(node: Object, keyword: str, objects_around: int) -> Iterator[Fe
 
 def own_kinds(api: str, request: Object) -> set[str]:
     """The types of tools, items and blocks, which translation to Chat does away with."""
-    if api == RESPONSES:
+    if api == ApiName.RESPONSES:
         entries = objects_in(request.get("input"))
-    elif api == MESSAGES:
+    elif api == ApiName.MESSAGES:
         entries = [b for message in request["messages"] for b in objects_in(message.get("content"))]
     else:
         return set()

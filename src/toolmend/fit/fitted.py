@@ -2,8 +2,9 @@
 
 from dataclasses import dataclass
 
-CHAT, MESSAGES, RESPONSES, OLLAMA = "chat", "messages", "responses", "ollama"
-TRANSLATED = (MESSAGES, RESPONSES)  # any rewrite takes these to the Chat route
+from toolmend.wire.codec import ApiName
+
+TRANSLATED = (ApiName.MESSAGES, ApiName.RESPONSES)  # any rewrite takes these to the Chat route
 
 
 @dataclass(frozen=True, kw_only=True)

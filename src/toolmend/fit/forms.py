@@ -1,37 +1,30 @@
 """One request, decoded once, from which each of its forms is written."""
 
 from toolmend.fit.bodies import read_body, write_body
-from toolmend.fit.content import said, without
-from toolmend.fit.fitted import (
-    CHAT,
-    MESSAGES,
-    OLLAMA,
-    RESPONSES,
-    TRANSLATED,
-    Amendments,
-    Fitted,
-    Unfittable,
-)
-from toolmend.fit.from_messages import messages_to_chat
-from toolmend.fit.from_responses import input_items, needs_stored_state, responses_to_chat
-from toolmend.fit.ollama_form import chat_to_ollama, for_chat_route, is_loose, ollama_to_chat
-from toolmend.fit.prompted import force_call
-from toolmend.fit.rewrites import AS_IT_CAME, FitPlan, Rewrite
+from toolmend.fit.fitted import TRANSLATED, Amendments, Fitted, Unfittable
+from toolmend.fit.rewrites.history import short_ids
+from toolmend.fit.rewrites.prompted import force_call
+from toolmend.fit.rewrites.table import AS_IT_CAME, FitPlan, Rewrite
+from toolmend.wire.chat.content import said, without
+from toolmend.wire.codec import ApiName
 from toolmend.wire.jsonio import Object, as_object, encoded
+from toolmend.wire.ollama.from_chat import chat_to_ollama, is_loose
+from toolmend.wire.ollama.to_chat import for_chat_route
+from toolmend.wire.registry import APIS
+from toolmend.wire.responses.to_chat import input_items, needs_stored_state
 
-_TO_CHAT = {MESSAGES: messages_to_chat, RESPONSES: responses_to_chat, OLLAMA: ollama_to_chat}
 _WITH_USAGE = {"include_usage": True}
 
 
-def with_usage(request: Fitted) -> Fitted | None:
+def asking_for_usage(request: Fitted) -> Fitted | None:
     """A Chat stream that asks for its usage, if that can be had without decoding it."""
-    if request.api != CHAT or not request.streamed:
+    if request.api != ApiName.CHAT or not request.streamed:
         return request
     start = request.body.lstrip()
     if b"stream_options" in start or not start.startswith(b"{"):
         return None
     body = b"".join([b'{"stream_options":', encoded(_WITH_USAGE), b",", memoryview(start)[1:]])
-    return Fitted(CHAT, body, streamed=True)
+    return Fitted(ApiName.CHAT, body, streamed=True)
 
 
 class RequestForms:
@@ -41,13 +34,15 @@ class RequestForms:
         self._came, self._amendments = came, amendments
         self.streamed = came.streamed and not amendments.whole
         self._given = read_body(came.body)
-        history = self._given.get("input" if self.api == RESPONSES else "messages")
+        history = self._given.get("input" if self.api == ApiName.RESPONSES else "messages")
         is_list = isinstance(history, list) and all(isinstance(each, dict) for each in history)
-        if not history or not (is_list or (self.api == RESPONSES and isinstance(history, str))):
+        if not history or not (
+            is_list or (self.api == ApiName.RESPONSES and isinstance(history, str))
+        ):
             raise Unfittable("no-conversation")
         self.request = self._amended(self._given)
-        self.needs_stored_state = self.api == RESPONSES and needs_stored_state(self.request)
-        chat = _TO_CHAT[self.api](self.request) if self.api in _TO_CHAT else self.request
+        self.needs_stored_state = self.api == ApiName.RESPONSES and needs_stored_state(self.request)
+        chat = APIS[self.api].to_chat(self.request)
         self.chat = force_call(chat) if amendments.force_call else chat
 
     @property
@@ -61,18 +56,22 @@ class RequestForms:
             request = request | {"model": wanted.model}
         if wanted.whole and self._came.streamed:
             request = without(request, "stream_options") | {"stream": False}
-        if wanted.want_usage and self.streamed and self.api == CHAT:
+        if wanted.want_usage and self.streamed and self.api == ApiName.CHAT:
             options = as_object(request.get("stream_options")) | _WITH_USAGE
             request = request | {"stream_options": options}
         added = [said("assistant", wanted.said)] if wanted.said else []
         added += [said("user", wanted.note)] if wanted.note else []
-        if added and self.api == RESPONSES:
+        if added and self.api == ApiName.RESPONSES:
             return request | {"input": input_items(request) + list(map(_as_item, added))}
         return request | {"messages": request["messages"] + added} if added else request
 
     def route(self, plan: FitPlan) -> str:
         """The API that a rewritten request goes out on. Ollama reads options on its own only."""
-        return OLLAMA if self.api == OLLAMA and Rewrite.VIA_CHAT not in plan else CHAT
+        return (
+            ApiName.OLLAMA
+            if self.api == ApiName.OLLAMA and Rewrite.VIA_CHAT not in plan
+            else ApiName.CHAT
+        )
 
     def rewritten(self, plan: FitPlan) -> tuple[Object, list[Rewrite]]:
         """In the Chat form, with the rewrites that changed something."""
@@ -80,7 +79,9 @@ class RequestForms:
             plan = FitPlan(plan.rewrites - {Rewrite.UNSTREAMED}, plan.dropped_fields)
         if self.route(plan) == self.api:
             return plan.apply(self.chat)
-        chat = for_chat_route(self.chat) if self.api == OLLAMA else self.chat
+        chat = self.chat
+        if self.api == ApiName.OLLAMA:
+            chat = for_chat_route(chat | {"messages": short_ids(chat["messages"])})
         if self.streamed:
             chat = chat | {"stream": True, "stream_options": _WITH_USAGE}
         request, applied = plan.apply(chat)
@@ -94,7 +95,7 @@ class RequestForms:
         if self.needs_stored_state:
             raise Unfittable("stored-state")
         request, applied = self.rewritten(plan)
-        if (api := self.route(plan)) == OLLAMA:
+        if (api := self.route(plan)) == ApiName.OLLAMA:
             request = chat_to_ollama(request)
             applied += [Rewrite.OLLAMA_FORM] if is_loose(self.request) else []
         if not applied:

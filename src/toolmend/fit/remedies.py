@@ -3,8 +3,8 @@
 import re
 from collections.abc import Iterator
 
-from toolmend.fit.fields import LIMIT_FIELDS, THINKING_FIELDS, common_effort
-from toolmend.fit.rewrites import AS_IT_CAME, FitPlan, Rewrite
+from toolmend.fit.rewrites.fields import LIMIT_FIELDS, THINKING_FIELDS, common_effort
+from toolmend.fit.rewrites.table import AS_IT_CAME, FitPlan, Rewrite
 from toolmend.wire.causes import NEVER_RESENT, Cause, ServerError
 from toolmend.wire.jsonio import Object
 

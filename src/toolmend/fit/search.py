@@ -1,7 +1,7 @@
 """The forms of one request that have been tried, and the choice of the next."""
 
 from toolmend.fit.features import Feature
-from toolmend.fit.fitted import CHAT, Fitted
+from toolmend.fit.fitted import Fitted
 from toolmend.fit.forms import RequestForms
 from toolmend.fit.remedies import (
     HARMLESS,
@@ -11,9 +11,10 @@ from toolmend.fit.remedies import (
     may_be_passing,
     remedies,
 )
-from toolmend.fit.rewrites import AS_IT_CAME, VIA_CHAT, FitPlan, Rewrite
+from toolmend.fit.rewrites.table import AS_IT_CAME, VIA_CHAT, FitPlan, Rewrite
 from toolmend.fit.shapes import shape_of
 from toolmend.wire.causes import Cause, ServerError
+from toolmend.wire.codec import ApiName
 
 _TOOL_FEATURES = {Feature.TOOLS, Feature.CALLS, Feature.RESULT_WITHOUT_CALL}
 # Causes whose remedy holds for every request of a shape, whatever its tools are.
@@ -48,10 +49,10 @@ class FormSearch:
     def basis(self, error: ServerError) -> FitPlan:
         """What every further form is built on."""
         leaves_api = self.forms.translates or error.cause is Cause.UNKNOWN_ROUTE
-        return self.plan | VIA_CHAT if leaves_api and self.forms.api != CHAT else self.plan
+        return self.plan | VIA_CHAT if leaves_api and self.forms.api != ApiName.CHAT else self.plan
 
     def remedies_left(self, error: ServerError) -> int:
-        if error.cause is Cause.UNKNOWN_ROUTE and self._tried[-1].api == CHAT:
+        if error.cause is Cause.UNKNOWN_ROUTE and self._tried[-1].api == ApiName.CHAT:
             return 0
         return MOST_RESENDS + 1 - len(self._tried) - self._owes_original
 

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 from toolmend.fit.bodies import digest
-from toolmend.fit.content import only
 from toolmend.fit.features import (
     Feature,
     chat_features,
@@ -12,9 +11,10 @@ from toolmend.fit.features import (
     own_kinds,
     tool_features,
 )
-from toolmend.fit.fields import LIMIT_FIELDS, THINKING_FIELDS
 from toolmend.fit.forms import RequestForms
-from toolmend.fit.rewrites import FitPlan
+from toolmend.fit.rewrites.fields import LIMIT_FIELDS, THINKING_FIELDS
+from toolmend.fit.rewrites.table import FitPlan
+from toolmend.wire.chat.content import only
 
 _MOST_TOOL_LISTS = 256
 # An agent sends the same tools with every request. Keyed by their digest.

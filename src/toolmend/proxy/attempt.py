@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from toolmend.fit.fitted import Fitted
-from toolmend.proxy.transport.client import Head
+from toolmend.proxy.transport.downstream import Head
 from toolmend.proxy.transport.failures import UpstreamFailed
 from toolmend.reply.live import LiveStream
 from toolmend.reply.outcome import Outcome

@@ -15,12 +15,13 @@ from msgspec.structs import replace
 from multidict import CIMultiDict
 
 from toolmend.proxy.attempt import Attempt
-from toolmend.proxy.compute import compute, is_light
-from toolmend.proxy.reporter import Reporter
+from toolmend.proxy.compute import Workload, compute
 from toolmend.proxy.services import Services
-from toolmend.proxy.transport.client import Client, Head
-from toolmend.proxy.transport.source import Source
+from toolmend.proxy.telemetry.reporter import Reporter
+from toolmend.proxy.transport.downstream import Downstream, Head
+from toolmend.proxy.transport.response import UpstreamResponse
 from toolmend.reply.live import LiveStream
+from toolmend.reply.stream import ReplyStream
 from toolmend.reply.translated import UNREADABLE, translated_error, writable
 from toolmend.reply.whole import with_usage
 from toolmend.wire.causes import ServerError
@@ -36,23 +37,27 @@ _OF_THE_BODY = ("Content-Length", "Content-Encoding", "ETag", "Content-MD5", "Co
 
 
 async def copy_reply(
-    source: Source, client: Client, reporter: Reporter, start: bytes = b""
+    response: UpstreamResponse, client: Downstream, reporter: Reporter, start: bytes = b""
 ) -> None:
     """Pass a reply on unread, after what has been read of it. Raises UpstreamFailed."""
-    is_stream = source.headers.get("Content-Type", "").lower().startswith(STREAM_TYPES)
+    is_stream = response.headers.get("Content-Type", "").lower().startswith(STREAM_TYPES)
     with reporter.metrics.open_streams.track_inprogress() if is_stream else nullcontext():
-        await client.open(source.head())
-        chunk = start or await source.read()
+        await client.open(response.head())
+        chunk = start or await response.read()
         while chunk:
             await client.write(chunk)
-            chunk = await source.read()
-    if source.failure:
-        raise source.failure
+            chunk = await response.read()
+    if response.failure:
+        raise response.failure
+
+
+def workload_of(stream: ReplyStream, new_bytes: int = 0) -> Workload:
+    return Workload(stream.held_size + new_bytes, stream.json_size)
 
 
 class Delivery:
     def __init__(
-        self, services: Services, client: Client, api: Api, request: ClientRequest
+        self, services: Services, client: Downstream, api: Api, request: ClientRequest
     ) -> None:
         self.client = client
         self.covers_wait = False  # the client wants a stream, but gets none of this attempt's bytes
@@ -92,7 +97,7 @@ class Delivery:
         if self._is_stepping or stream is None or not client.can_write_now():
             return False
         if (out := stream.at_once(data)) is None:
-            if not (stream.is_one_step(data) and is_light(stream.weight)):
+            if not (stream.is_one_step(data) and workload_of(stream).is_light):
                 return False
             out = stream.feed(data)
             self._time_hold(stream)
@@ -110,7 +115,7 @@ class Delivery:
     ) -> None:
         """Do some work on the stream, which brings `size` new bytes, and send what that frees."""
         self._is_stepping = True
-        out = await compute(size + stream.weight, work)
+        out = await compute(workload_of(stream, size), work)
         if after_work and (pending := after_work()):
             await pending
         while True:
@@ -119,7 +124,7 @@ class Delivery:
             if not stream.backlog:
                 break
             await asyncio.sleep(0)  # a long backlog must not keep other streams waiting
-            out = await compute(stream.weight, stream.drain)
+            out = await compute(workload_of(stream), stream.drain)
         self._is_stepping = False
         self._time_hold(stream)
 
@@ -172,7 +177,9 @@ class Delivery:
         if body is None or not recovered.is_in_place or self._request.streamed:
             return await self._send_turn(first.head, turn)
         if turn.usage:
-            body = await compute(len(body), with_usage, self._api, body, self._request, turn.usage)
+            body = await compute(
+                Workload(len(body)), with_usage, self._api, body, self._request, turn.usage
+            )
         return self.client.reply(self.own_head(first.head, 200, JSON), body)
 
     async def _send_whole(self, attempt: Attempt) -> None:
@@ -187,12 +194,12 @@ class Delivery:
             await self._send_error(head, (outcome and outcome.error) or UNREADABLE)
 
     async def _send_turn(self, head: Head | None, turn: Turn) -> None:
-        turn = await compute(turn.size, writable, turn, self._api)
+        turn = await compute(Workload(turn.size), writable, turn, self._api)
         if self._request.streamed or self.client.has_begun:
             self._head = self.own_head(head, 200, self._api.framing.content_type)
-            await self._write(await compute(turn.size, self.writer.stream, turn))
+            await self._write(await compute(Workload(turn.size), self.writer.stream, turn))
         else:
-            body = await compute(turn.size, lambda: dumps(self.writer.body(turn)))
+            body = await compute(Workload(turn.size), lambda: dumps(self.writer.body(turn)))
             self.client.reply(self.own_head(head, 200, JSON), body)
 
     async def _send_error(self, head: Head | None, error: ServerError) -> None:

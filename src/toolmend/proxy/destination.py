@@ -68,14 +68,14 @@ class Destination(Struct, frozen=True):
 
     async def _send_probe(self, api: str, body: bytes) -> tuple[int, bytes]:
         """The status and the whole reply. A connection that fails is status 502."""
-        upstream, headers = self.services.upstream, self._own_headers(api, streamed=False)
+        upstream, headers = self.services.pool, self._own_headers(api, streamed=False)
         try:
             with upstream.watchdog() as watchdog:
-                source = await upstream.send("POST", self.url(api), headers, body, watchdog)
+                response = await upstream.send("POST", self.url(api), headers, body, watchdog)
                 try:
-                    return source.status, await source.read_up_to(_LONGEST_PROBE_REPLY)
+                    return response.status, await response.read_up_to(_LONGEST_PROBE_REPLY)
                 finally:
-                    source.release()
+                    response.release()
         except UpstreamFailed:
             return 502, b""
 

@@ -6,17 +6,17 @@ from multidict import CIMultiDict
 
 from toolmend.fit.fitted import Fitted
 from toolmend.proxy.attempt import Attempt
-from toolmend.proxy.compute import compute
+from toolmend.proxy.compute import Workload, compute
 from toolmend.proxy.delivery import Delivery
 from toolmend.proxy.destination import Destination
 from toolmend.proxy.fitting import Fitting
 from toolmend.proxy.recovery import PLAIN_APPROACH, Approach, Recovery
 from toolmend.proxy.relay import Relay
 from toolmend.proxy.services import Services
-from toolmend.proxy.transport.client import Client
+from toolmend.proxy.transport.downstream import Downstream
 from toolmend.proxy.transport.failures import UpstreamFailed
 from toolmend.repair.request import History
-from toolmend.reply.failures import Shortfall, missing_reply
+from toolmend.reply.failures import FailureCause, missing_reply
 from toolmend.wire.causes import Cause, ServerError
 from toolmend.wire.codec import Api
 from toolmend.wire.requests import ClientRequest
@@ -30,7 +30,7 @@ class Exchange:
     def __init__(
         self,
         services: Services,
-        client: Client,
+        client: Downstream,
         api: Api,
         request: ClientRequest,
         headers: CIMultiDict[str],
@@ -45,7 +45,7 @@ class Exchange:
             services, settings, settings.upstream, api, client.target, headers
         )
         self._delivery = Delivery(services, client, api, request)
-        self._watchdog = services.upstream.watchdog()
+        self._watchdog = services.pool.watchdog()
         self._fitting: Fitting | None = None  # of the attempts under way
         self._has_reported_fit = False
         self._expects_calls = request.is_repairable(settings.options)
@@ -121,12 +121,12 @@ class Exchange:
         relay = Relay(services, self._delivery, self._api, self._request, attempt, notes, *hooks)
         url, headers = server.url(form.api), server.headers_for(form, self._original)
         try:
-            source = await services.upstream.send("POST", url, headers, form.body, self._watchdog)
+            response = await services.pool.send("POST", url, headers, form.body, self._watchdog)
             del form  # see `_let_go`
             try:
-                await relay.read(source)
+                await relay.read(response)
             finally:
-                source.release()  # a server with one slot needs it for the next attempt
+                response.release()  # a server with one slot needs it for the next attempt
         except UpstreamFailed as failure:
             attempt.lost = failure
 
@@ -135,7 +135,7 @@ class Exchange:
 
         Its last use would be to notice a cut context, which the requests that came first will show.
         """
-        is_crowded = self._services.upstream.requests_under_way > _CROWD
+        is_crowded = self._services.pool.requests_under_way > _CROWD
         if is_crowded and self._fitting and not self._request.recovering:
             await self._fitting.accepted(None)
             self._fitting = None
@@ -152,11 +152,11 @@ class Exchange:
                 self._reporter.caution(warning)
             if outcome is None or not self._expects_calls or self._request.recovering:
                 return
-            if missing := await compute(outcome.weight, missing_reply, outcome):
+            if missing := await compute(Workload(outcome.size), missing_reply, outcome):
                 self._reporter.failed_attempt(api, missing.cause)
         except Exception as error:
             self._reporter.fault(api, error)
 
     def _notice_parser_error(self, refusal: ServerError | None) -> None:
         if refusal and refusal.cause is Cause.PARSER_FAILED and self._expects_calls:
-            self._reporter.failed_attempt(self._api.name, Shortfall.PARSER_ERROR)
+            self._reporter.failed_attempt(self._api.name, FailureCause.PARSER_ERROR)

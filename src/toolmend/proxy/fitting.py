@@ -3,11 +3,9 @@
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
-from toolmend.fit.calibration import Calibration
-from toolmend.fit.content import only
-from toolmend.fit.counting import one_token_body, read_count
+from toolmend.fit.calibration.arrival import Calibration
+from toolmend.fit.calibration.counting import one_token_body, read_count
 from toolmend.fit.fitted import (
-    CHAT,
     NO_AMENDMENTS,
     NOTHING_TO_FIT,
     TRANSLATED,
@@ -15,18 +13,20 @@ from toolmend.fit.fitted import (
     Fitted,
     Unfittable,
 )
-from toolmend.fit.forms import RequestForms, with_usage
+from toolmend.fit.forms import RequestForms, asking_for_usage
+from toolmend.fit.lost_text import may_fall_short, shortfall
 from toolmend.fit.remedies import HARMLESS, is_about_one_value, is_refusal, may_be_passing
-from toolmend.fit.rewrites import AS_IT_CAME, VIA_CHAT, FitPlan, Rewrite
+from toolmend.fit.rewrites.table import AS_IT_CAME, VIA_CHAT, FitPlan, Rewrite
 from toolmend.fit.search import FormSearch
 from toolmend.fit.shapes import features_under
-from toolmend.fit.shortfall import may_fall_short, shortfall
-from toolmend.proxy.compute import compute
+from toolmend.proxy.compute import Workload, compute
 from toolmend.proxy.models import Lesson, ProbeCounts
 from toolmend.proxy.probing import Prober, ProbingStopped, SendProbe
 from toolmend.proxy.services import Services
 from toolmend.proxy.settings import Settings
 from toolmend.wire.causes import NEVER_RESENT, Cause, ServerError
+from toolmend.wire.chat.content import only
+from toolmend.wire.codec import ApiName
 
 T = TypeVar("T")
 
@@ -68,7 +68,7 @@ class Fitting:
         if not self._by_options and not self._looks_first():
             if self._amendments == NO_AMENDMENTS:
                 return self._came
-            if self._amendments == _ONLY_USAGE and (form := with_usage(self._came)):
+            if self._amendments == _ONLY_USAGE and (form := asking_for_usage(self._came)):
                 self._sent = form
                 return form
         form = await self._guarded(self._first())
@@ -206,8 +206,8 @@ class Fitting:
         if self._mode != "off":
             plan = await self._calibrated(search, plan)
         chat, _ = await self._work(forms.rewritten, plan | HARMLESS)
-        body = await self._work(one_token_body, CHAT, only(chat, "messages", "tools"), chat)
-        answer = read_count(CHAT, *await self._send_probe(CHAT, body))
+        body = await self._work(one_token_body, ApiName.CHAT, only(chat, "messages", "tools"), chat)
+        answer = read_count(ApiName.CHAT, *await self._send_probe(ApiName.CHAT, body))
         if isinstance(answer, ServerError):
             if answer.cause in NEVER_RESENT and answer.cause is not Cause.CONTEXT_OVERFLOW:
                 return None
@@ -215,7 +215,7 @@ class Fitting:
         return answer or len(body) // _BYTES_PER_TOKEN
 
     async def _work(self, function: Callable[..., T], *args: object) -> T:
-        return await compute(len(self._came.body), function, *args)
+        return await compute(Workload(len(self._came.body)), function, *args)
 
     async def _guarded(self, work: Awaitable[T], *, quietly: bool = False) -> T | None:
         try:

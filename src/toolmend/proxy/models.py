@@ -6,8 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from toolmend.fit.calibration import TokenCount
-from toolmend.fit.rewrites import FitPlan
+from toolmend.fit.calibration.arrival import TokenCount
+from toolmend.fit.rewrites.table import FitPlan
 from toolmend.fit.shapes import RequestShape
 
 # Counted from the first request and not from the last, as the model behind a name can change.

@@ -3,8 +3,8 @@
 from collections.abc import Awaitable, Callable
 
 from toolmend.fit.bodies import digest
-from toolmend.fit.calibration import TokenCount, Uncounted
-from toolmend.fit.counting import one_token_body, read_count
+from toolmend.fit.calibration.arrival import TokenCount, Uncounted
+from toolmend.fit.calibration.counting import one_token_body, read_count
 from toolmend.fit.remedies import is_refusal
 from toolmend.proxy.models import ProbeCounts
 from toolmend.wire.causes import Cause, ServerError

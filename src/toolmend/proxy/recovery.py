@@ -1,15 +1,14 @@
 """The policy for failed attempts: ask again in a way that suits the cause, then escalate."""
 
-import sys
 from dataclasses import dataclass, replace
 
 from toolmend.fit.fitted import NO_AMENDMENTS, Amendments
 from toolmend.proxy.attempt import Attempt
-from toolmend.proxy.compute import compute
+from toolmend.proxy.compute import UNKNOWN_WORKLOAD, Workload, compute
 from toolmend.proxy.models import ModelNotes
 from toolmend.proxy.services import Services
 from toolmend.repair.verdict import CONTENT
-from toolmend.reply.failures import FailedAttempt, Shortfall, failure_of, parser_failure
+from toolmend.reply.failures import FailedAttempt, FailureCause, failure_of, parser_failure
 from toolmend.wire.causes import Cause
 from toolmend.wire.events import Usage
 from toolmend.wire.requests import ClientRequest
@@ -18,7 +17,7 @@ from toolmend.wire.requests import ClientRequest
 WHOLE, PROMPT_TOOLS = "whole", "prompt-tools"
 _WINS_TO_START_WITH = 2
 _LASTING_ERRORS = (Cause.CONTEXT_OVERFLOW, Cause.AUTHENTICATION, Cause.MODEL_MISSING)
-_OF_THE_PARSER = (Shortfall.SWALLOWED, Shortfall.GARBLED, Shortfall.PARSER_ERROR)
+_OF_THE_PARSER = (FailureCause.SWALLOWED, FailureCause.GARBLED, FailureCause.PARSER_ERROR)
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,8 +82,8 @@ class Recovery:
             return None
         options = self._settings.repair_options
         # A client's schema can make even short arguments slow to check.
-        weight = sys.maxsize if attempt.outcome.choice.calls else attempt.outcome.weight
-        return await compute(weight, failure_of, attempt.outcome, options)
+        size = UNKNOWN_WORKLOAD if attempt.outcome.choice.calls else Workload(attempt.outcome.size)
+        return await compute(size, failure_of, attempt.outcome, options)
 
     def _is_final(self, attempt: Attempt) -> bool:
         """For a later attempt that has not failed in any way that is known."""
@@ -97,7 +96,7 @@ class Recovery:
             self.recovered = attempt
             return True
         # It was asked whether it meant a call, or there may never have been one.
-        return self._failures[0].cause in (Shortfall.CALL_IN_PROSE, Shortfall.SWALLOWED)
+        return self._failures[0].cause in (FailureCause.CALL_IN_PROSE, FailureCause.SWALLOWED)
 
     def _retry(self, attempt: Attempt, *, is_new_failure: bool) -> Approach:
         self._retries += 1
@@ -109,16 +108,16 @@ class Recovery:
     def _amended(self, failure: FailedAttempt, attempt: Attempt) -> Amendments:
         cause = failure.cause
         last = replace(self._last.amendments, note=failure.note, said=failure.said)
-        if cause in (Shortfall.SWALLOWED, Shortfall.GARBLED) and attempt.form.streamed:
+        if cause in (FailureCause.SWALLOWED, FailureCause.GARBLED) and attempt.form.streamed:
             self._new_detour = WHOLE
             return replace(last, whole=True, want_usage=False)
-        if cause is Shortfall.SWALLOWED and not attempt.form.tools_in_prompt:
+        if cause is FailureCause.SWALLOWED and not attempt.form.tools_in_prompt:
             self._new_detour = PROMPT_TOOLS
             return replace(last, prompt_tools=True)
         # A token count alone never shows that the model meant to call.
         is_repeat = any(earlier.cause in _OF_THE_PARSER for earlier in self._failures[:-1])
         must_call = self._request.forces_call or failure.began_call
-        if cause is Shortfall.NO_CALL or (cause in _OF_THE_PARSER and is_repeat and must_call):
+        if cause is FailureCause.NO_CALL or (cause in _OF_THE_PARSER and is_repeat and must_call):
             self._new_detour = None
             return replace(last, force_call=True)
         return last
@@ -126,7 +125,7 @@ class Recovery:
     def _escalate(self) -> Approach:
         cause = self._failures[-1].cause
         self._reporter.escalation(cause)
-        whole = cause in (Shortfall.SWALLOWED, Shortfall.GARBLED) and self._request.streamed
+        whole = cause in (FailureCause.SWALLOWED, FailureCause.GARBLED) and self._request.streamed
         amendments = self._approach(whole=whole).amendments
         self._last = Approach(replace(amendments, model=self._settings.escalate_model), True)
         self._new_detour = None
@@ -160,6 +159,6 @@ def _answer_would_do(failure: FailedAttempt, first: Attempt) -> bool:
     """A plain answer is better than nothing or an error, but cannot stand in for calls."""
     if first.outcome and first.outcome.choice.structured:
         return False
-    if failure.cause is Shortfall.SWALLOWED and first.outcome:
+    if failure.cause is FailureCause.SWALLOWED and first.outcome:
         return not first.outcome.choice.kept_text(CONTENT).strip()
-    return failure.cause in (Shortfall.EMPTY, Shortfall.PARSER_ERROR, Shortfall.GARBLED)
+    return failure.cause in (FailureCause.EMPTY, FailureCause.PARSER_ERROR, FailureCause.GARBLED)

@@ -6,12 +6,12 @@ from dataclasses import replace
 from functools import partial
 
 from toolmend.proxy.attempt import Attempt
-from toolmend.proxy.compute import compute
-from toolmend.proxy.delivery import STREAM_TYPES, Delivery, copy_reply
+from toolmend.proxy.compute import Workload, compute
+from toolmend.proxy.delivery import STREAM_TYPES, Delivery, copy_reply, workload_of
 from toolmend.proxy.headers import offered_keys
 from toolmend.proxy.models import ModelNotes
 from toolmend.proxy.services import Services
-from toolmend.proxy.transport.source import Source
+from toolmend.proxy.transport.response import UpstreamResponse
 from toolmend.repair.options import Options
 from toolmend.reply.edited import EditedStream
 from toolmend.reply.handling import Handling, Observation
@@ -56,27 +56,27 @@ class Relay:
         self._on_answer, self._on_output = on_answer, on_output
         self._is_concluded = False
 
-    async def read(self, source: Source) -> None:
+    async def read(self, response: UpstreamResponse) -> None:
         """Raises UpstreamFailed if a whole reply breaks off, or one that is passed on unread."""
-        attempt, headers = self._attempt, source.headers
-        attempt.head = source.head()
+        attempt, headers = self._attempt, response.headers
+        attempt.head = response.head()
         content_type = headers.get("Content-Type", "").lower()
         is_json = "json" in content_type or not content_type
         may_be_lines = attempt.form.streamed and "Content-Length" not in headers
-        if source.status >= 400:
-            await self._read_error(source)
-        elif source.status != 200:
-            await self._pass_unread(source)
+        if response.status >= 400:
+            await self._read_error(response)
+        elif response.status != 200:
+            await self._pass_unread(response)
         elif headers.get("Content-Encoding", "identity") != "identity":
-            await self._pass_unread(source, "compressed-reply")
+            await self._pass_unread(response, "compressed-reply")
         elif content_type.startswith(self._api.framing.content_type) or (
             is_json and may_be_lines and self._api.framing is LINES
         ):
-            await self._read_stream(source)
+            await self._read_stream(response)
         elif not is_json or content_type.startswith(STREAM_TYPES):
-            await self._pass_unread(source, "unknown-content-type")
+            await self._pass_unread(response, "unknown-content-type")
         else:
-            await self._read_whole(source)
+            await self._read_whole(response)
 
     def _handling(self) -> Handling:
         settings, request, form = self._settings, self._request, self._attempt.form
@@ -102,29 +102,31 @@ class Relay:
             keep_lead=options.keep_lead or self._request.streamed,
         )
 
-    async def _pass_unread(self, source: Source, cause: str = "", start: bytes = b"") -> None:
+    async def _pass_unread(
+        self, response: UpstreamResponse, cause: str = "", start: bytes = b""
+    ) -> None:
         attempt, client = self._attempt, self._delivery.client
         if cause:
             self._reporter.unread(self._client_api.name, cause)
         if attempt.is_live and attempt.is_in_place and not client.has_begun:
             attempt.is_copied = True
-            await copy_reply(source, client, self._reporter, start)
+            await copy_reply(response, client, self._reporter, start)
 
-    async def _read_error(self, source: Source) -> None:
-        body = await source.read_up_to(LONGEST_ERROR)
-        error = read_error(source.status, body)
+    async def _read_error(self, response: UpstreamResponse) -> None:
+        body = await response.read_up_to(LONGEST_ERROR)
+        error = read_error(response.status, body)
         self._reporter.server_error(self._client_api.name, error)
         if len(body) > LONGEST_ERROR:
-            await self._pass_unread(source, start=body)
+            await self._pass_unread(response, start=body)
         else:
             self._attempt.body, self._attempt.refusal = body, error
 
-    async def _read_whole(self, source: Source) -> None:
+    async def _read_whole(self, response: UpstreamResponse) -> None:
         attempt, handling = self._attempt, self._handling()
-        body = await source.read_up_to(handling.options.max_held)
-        weight = max(len(body), self._request.weight)
+        body = await response.read_up_to(handling.options.max_held)
+        size = Workload(len(body), self._request.size)
         try:
-            repaired = await compute(weight, repair_body, self._api, body, self._request, handling)
+            repaired = await compute(size, repair_body, self._api, body, self._request, handling)
         except Exception as error:
             self._reporter.fault(self._client_api.name, error)
             repaired = RepairedBody(body)
@@ -133,17 +135,17 @@ class Relay:
                 self._reporter.unread(self._client_api.name, "reply-not-json")
         self._report(repaired.observations)
         if len(body) > handling.options.max_held:
-            return await self._pass_unread(source, start=body)
+            return await self._pass_unread(response, start=body)
         attempt.body = body if self._settings.observe else repaired.body
         attempt.outcome = repaired.outcome
         return await self._conclude(has_sent=False)
 
-    async def _read_stream(self, source: Source) -> None:
+    async def _read_stream(self, response: UpstreamResponse) -> None:
         attempt, request = self._attempt, self._request
         if not attempt.is_live or not (attempt.is_in_place or request.streamed):
-            return await self._collect(source)
+            return await self._collect(response)
         stream = attempt.stream = self._live_stream()
-        head = source.head()
+        head = response.head()
         if not attempt.is_in_place:
             head = self._delivery.own_head(head, 200, self._client_api.framing.content_type)
         elif not isinstance(stream, WatchedStream):
@@ -151,15 +153,15 @@ class Relay:
         attempt.head = head
         is_original = not attempt.form.rewrites and "Content-Length" not in head.headers
         await self._delivery.begin(stream, head, at_once=is_original or self._settings.observe)
-        source.tap = self._delivery.pass_at_once
+        response.tap = self._delivery.pass_at_once
         try:
             # As a task of its own, a frame resumes two coroutines rather than a long chain.
-            await asyncio.create_task(self._pump(source, stream))
+            await asyncio.create_task(self._pump(response, stream))
         finally:
-            source.tap = None
-        attempt.lost = source.failure
+            response.tap = None
+        attempt.lost = response.failure
         conclude = partial(self._conclude_stream, stream)
-        await self._delivery.step(stream, partial(stream.close, source.ending), 0, conclude)
+        await self._delivery.step(stream, partial(stream.close, response.ending), 0, conclude)
         if attempt.refusal:
             self._delivery.set_aside()
         return None
@@ -173,24 +175,24 @@ class Relay:
             return WatchedStream(api, request, handling)
         return EditedStream(api, request, handling)
 
-    async def _pump(self, source: Source, stream: LiveStream) -> None:
+    async def _pump(self, response: UpstreamResponse, stream: LiveStream) -> None:
         def after_feed() -> Awaitable[None] | None:
             if stream.observations or stream.faults:
                 self._report_stream(stream)
             return self._conclude_stream(stream) if stream.is_over else None
 
-        while not (stream.is_over and stream.is_paused) and (chunk := await source.read()):
+        while not (stream.is_over and stream.is_paused) and (chunk := await response.read()):
             had_sent = stream.has_sent
             await self._delivery.step(stream, partial(stream.feed, chunk), len(chunk), after_feed)
             if stream.has_sent and not had_sent:
                 await self._on_output(self._attempt)
 
-    async def _collect(self, source: Source) -> None:
+    async def _collect(self, response: UpstreamResponse) -> None:
         stream = ReplyStream(self._api, self._request, self._handling())
-        while not (stream.is_over or stream.gave_up) and (chunk := await source.read()):
-            await compute(len(chunk) + stream.weight, stream.feed, chunk)
-        self._attempt.lost = source.failure
-        await compute(stream.weight, stream.close, source.ending)
+        while not (stream.is_over or stream.gave_up) and (chunk := await response.read()):
+            await compute(workload_of(stream, len(chunk)), stream.feed, chunk)
+        self._attempt.lost = response.failure
+        await compute(workload_of(stream), stream.close, response.ending)
         await self._conclude_stream(stream)
 
     async def _conclude_stream(self, stream: ReplyStream) -> None:

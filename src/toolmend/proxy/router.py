@@ -2,15 +2,15 @@
 
 from multidict import CIMultiDict
 
-from toolmend.proxy import metrics, status
-from toolmend.proxy.compute import compute
+from toolmend.proxy.compute import Workload, compute
 from toolmend.proxy.delivery import JSON, copy_reply
 from toolmend.proxy.exchange import Exchange
 from toolmend.proxy.headers import for_upstream, has_key
 from toolmend.proxy.relay import LONGEST_ERROR
 from toolmend.proxy.services import Services
+from toolmend.proxy.telemetry import metrics, status
 from toolmend.proxy.token_count import COUNT_PATH, serve_token_count
-from toolmend.proxy.transport.client import Client, Head
+from toolmend.proxy.transport.downstream import Downstream, Head
 from toolmend.proxy.transport.failures import NotForwarded, UpstreamFailed
 from toolmend.proxy.transport.websocket import relay_socket
 from toolmend.wire.causes import read_error
@@ -18,7 +18,7 @@ from toolmend.wire.chat import CHAT
 from toolmend.wire.codec import Api
 from toolmend.wire.jsonio import Unreadable, dumps
 from toolmend.wire.registry import api_for
-from toolmend.wire.requests import ClientRequest, request_weight
+from toolmend.wire.requests import ClientRequest
 
 OWN_PREFIX = "/_toolmend/"
 _HEALTH, _METRICS = f"{OWN_PREFIX}health", f"{OWN_PREFIX}metrics"
@@ -30,7 +30,7 @@ class Router:
         self._settings = services.settings
         self._reporter = services.reporter
 
-    async def serve(self, client: Client) -> None:
+    async def serve(self, client: Downstream) -> None:
         api = api_for(client.path) if client.method == "POST" else None
         try:
             await self._route(client, api)
@@ -46,7 +46,7 @@ class Router:
             text = f"no reply from the upstream at {self._settings.upstream}: {failure.cause}"
             _reject(client, api, NotForwarded(code, f"upstream_{failure.kind}", text))
 
-    async def _route(self, client: Client, api: Api | None) -> None:
+    async def _route(self, client: Downstream, api: Api | None) -> None:
         settings, path = self._settings, client.path
         if path == _HEALTH:
             code, word = (503, "stopping") if client.is_stopping else (200, "ok")
@@ -76,16 +76,18 @@ class Router:
         del body  # the exchange may let go of it long before it ends
         return await exchange.run()
 
-    async def _serve_own(self, client: Client) -> None:
+    async def _serve_own(self, client: Downstream) -> None:
         if client.path != _METRICS:
             raise NotForwarded(
                 404, "not_found", f"the proxy serves {OWN_PREFIX}, {_HEALTH} and {_METRICS}"
             )
         client.reply(Head.of(200, metrics.CONTENT_TYPE), self._reporter.metrics.render())
 
-    async def _read_request(self, client: Client, api: Api, body: bytes) -> ClientRequest | None:
+    async def _read_request(
+        self, client: Downstream, api: Api, body: bytes
+    ) -> ClientRequest | None:
         try:
-            return await compute(request_weight(body), api.read_request, body)
+            return await compute(Workload(json=len(body)), api.read_request, body)
         except Unreadable:
             is_compressed = client.headers.get("Content-Encoding", "identity") != "identity"
             cause = "compressed-request" if is_compressed else "request-not-json"
@@ -96,12 +98,12 @@ class Router:
 
     async def _pass(
         self,
-        client: Client,
+        client: Downstream,
         headers: CIMultiDict[str],
         unread: bytes | None = None,
         api: Api | None = None,
     ) -> None:
-        upstream, url = self._services.upstream, self._settings.upstream + client.target
+        upstream, url = self._services.pool, self._settings.upstream + client.target
         if unread is None:
             await client.invite_body()
         with upstream.watchdog() as watchdog:
@@ -110,18 +112,18 @@ class Router:
                 return
             timeout = self._settings.request_timeout
             body = client.streamed_body(timeout, watchdog) if unread is None else unread
-            source = await upstream.send(client.method, url, headers, body, watchdog)
+            response = await upstream.send(client.method, url, headers, body, watchdog)
             try:
                 start = b""
-                if api and source.status >= 400:
-                    start = await source.read_up_to(LONGEST_ERROR)
-                    self._reporter.server_error(api.name, read_error(source.status, start))
-                await copy_reply(source, client, self._reporter, start)
+                if api and response.status >= 400:
+                    start = await response.read_up_to(LONGEST_ERROR)
+                    self._reporter.server_error(api.name, read_error(response.status, start))
+                await copy_reply(response, client, self._reporter, start)
             finally:
-                source.release()
+                response.release()
 
 
-def _reject(client: Client, api: Api | None, rejection: NotForwarded) -> None:
+def _reject(client: Downstream, api: Api | None, rejection: NotForwarded) -> None:
     body = (api or CHAT).error(rejection.status, rejection.code, f"toolmend: {rejection.message}")
     head = Head.of(rejection.status, JSON)
     if rejection.status == 401:
@@ -129,5 +131,5 @@ def _reject(client: Client, api: Api | None, rejection: NotForwarded) -> None:
     client.reply(head, dumps(body))
 
 
-def _is_preflight(client: Client) -> bool:
+def _is_preflight(client: Downstream) -> bool:
     return client.method == "OPTIONS" and "Access-Control-Request-Method" in client.headers

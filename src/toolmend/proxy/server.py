@@ -7,16 +7,16 @@ from collections.abc import AsyncIterator, Callable, Coroutine
 from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any
 
-from toolmend.proxy.logs import log
 from toolmend.proxy.memory import keep_trimming, tune_memory
 from toolmend.proxy.models import Models
-from toolmend.proxy.reporter import Reporter
 from toolmend.proxy.router import Router
 from toolmend.proxy.services import Services
 from toolmend.proxy.settings import Settings
-from toolmend.proxy.status_upstream import warn_if_unreachable
+from toolmend.proxy.telemetry.logs import log
+from toolmend.proxy.telemetry.reporter import Reporter
+from toolmend.proxy.telemetry.status_upstream import warn_if_unreachable
 from toolmend.proxy.transport.listener import listening
-from toolmend.proxy.transport.upstream import Upstream
+from toolmend.proxy.transport.pool import ConnectionPool
 from toolmend.repair.formats.markers import markers, markers_after_block
 
 _SWITCH_INTERVAL = 0.0005  # how long a repair thread may keep the event loop waiting, each time
@@ -29,7 +29,7 @@ async def serving(settings: Settings) -> AsyncIterator[int]:
         reporter = Reporter(settings)
         if reporter.capture:
             stack.callback(reporter.capture.close)
-        upstream = Upstream(settings)
+        upstream = ConnectionPool(settings)
         stack.callback(upstream.close)
         markers()  # so that the first reply does not pay for these indexes
         for next_turn in (False, True):

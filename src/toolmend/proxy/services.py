@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 
 from toolmend.proxy.models import Models
-from toolmend.proxy.reporter import Reporter
 from toolmend.proxy.settings import Settings
-from toolmend.proxy.transport.upstream import Upstream
+from toolmend.proxy.telemetry.reporter import Reporter
+from toolmend.proxy.transport.pool import ConnectionPool
 
 
 @dataclass(frozen=True, slots=True)
 class Services:
     settings: Settings
-    upstream: Upstream
+    pool: ConnectionPool
     reporter: Reporter
     models: Models

@@ -40,7 +40,7 @@ class Message:
         # Some servers send the same reasoning under two names, so several may be cut.
         verdicts = [scanner.finish(ending) for scanner in self.scanners.values()]
         self._closed_by = self._closed_by or Rule.NOT_AT_END
-        return max(verdicts, key=_weight, default=PLAIN_TEXT)
+        return max(verdicts, key=_rank, default=PLAIN_TEXT)
 
     def cut_from(self, field: str, start: int) -> None:
         """Keep a failed attempt from the client: all of the field's text from `start` on."""
@@ -53,5 +53,5 @@ class Message:
         return scanner
 
 
-def _weight(verdict: Verdict) -> tuple[bool, bool, bool]:
+def _rank(verdict: Verdict) -> tuple[bool, bool, bool]:
     return bool(verdict.calls), verdict.rule is not None, verdict.field == CONTENT

@@ -12,8 +12,6 @@ from toolmend.reply.hold import Mark
 from toolmend.wire.events import CallPiece, WireCall
 from toolmend.wire.jsonio import decode_arguments
 
-_DECODED_PER_FIXED = 20  # characters of arguments that take the same time
-
 
 class StructuredCalls:
     """Follows the pieces of one choice's calls. `mends` names the faults that it puts right."""
@@ -27,11 +25,7 @@ class StructuredCalls:
         self._by_slot: dict[int, StructuredCall] = {}
         self._by_id: dict[str, StructuredCall] = {}
         self._latest: StructuredCall | None = None
-        self._length = 0  # of all arguments
-
-    @property
-    def weight(self) -> int:
-        return self._length if self._options.fix_arguments else self._length // _DECODED_PER_FIXED
+        self.length = 0  # of all arguments
 
     def read(self, piece: CallPiece) -> Mark:
         call = self._owner(piece)
@@ -45,7 +39,7 @@ class StructuredCalls:
         begins_anew = number > 0 and piece.arguments.lstrip()[:1] == "{"
         is_resent = begins_anew and call.arguments.is_complete()
         call.arguments.add(piece.arguments)
-        self._length += len(piece.arguments)
+        self.length += len(piece.arguments)
         call.waits_for_end |= (
             is_resent or piece.needs_whole or (piece.closes and call.arguments.is_blank)
         )

@@ -15,10 +15,10 @@ from toolmend.repair.verdict import (
     is_lead_in,
 )
 from toolmend.reply.arguments import without_halves
+from toolmend.reply.as_case import recorded_calls, recorded_texts
 from toolmend.reply.calls import StructuredCalls
 from toolmend.reply.handling import Handling, Observation
 from toolmend.reply.hold import Mark
-from toolmend.reply.recording import recorded_calls, recorded_texts
 from toolmend.reply.texts import FieldText
 from toolmend.wire.edits import DropEnd, Edit, Finale
 from toolmend.wire.events import CallPiece, End, Place, Restated, Stop, Text, Turn, WireCall
@@ -52,12 +52,14 @@ class Choice:
         self._is_replaced = False
 
     @property
-    def weight(self) -> int:
+    def held_size(self) -> int:
         """How many characters settling it, or writing its calls, may have to work through."""
-        weight = self._added_size + (self.structured.weight if self.structured else 0)
+        size = self._added_size
+        if self.structured and self._handling.options.fix_arguments:
+            size += self.structured.length
         for field in self.fields.values():
-            weight += max(field.scanner.length - field.scanner.safe, 0)
-        return weight
+            size += max(field.scanner.length - field.scanner.safe, 0)
+        return size
 
     @property
     def calls(self) -> tuple[WireCall, ...]:

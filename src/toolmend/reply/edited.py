@@ -35,8 +35,8 @@ class EditedStream(LiveStream):
         return bool(self.hold.front)
 
     @property
-    def weight(self) -> int:
-        return super().weight + self.hold.largest
+    def held_size(self) -> int:
+        return super().held_size + self.hold.largest
 
     def feed(self, chunk: bytes) -> bytes:
         if self.at_once(chunk):

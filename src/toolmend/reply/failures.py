@@ -21,7 +21,7 @@ _ABOUT_A_CALL = re.compile(r"tool.?call|XML|parse JSON", re.IGNORECASE)
 _ONLY_THINKING = re.compile(r"\s*(?:<think>(?:(?!</think>).)*+(?:</think>)?)?\s*", re.DOTALL)
 
 
-class Shortfall(StrEnum):
+class FailureCause(StrEnum):
     # No call or answer arrived. These are noticed with or without retries.
     SWALLOWED = "swallowed"
     PARSER_ERROR = "parser-error"
@@ -38,7 +38,7 @@ class Shortfall(StrEnum):
 
 @dataclass(frozen=True)
 class FailedAttempt:
-    cause: Shortfall
+    cause: FailureCause
     note: str | None = None  # for the model
     said: str | None = None  # what the model wrote, where the note needs it
     began_call: bool = False  # the server's error shows that the model did
@@ -50,7 +50,7 @@ def parser_failure(error: ServerError, request: Request) -> FailedAttempt | None
     words = error.message
     shows_call = _ABOUT_A_CALL.search(words) or shows_marker(words)
     began_call = bool(shows_call) or any(f'"{name}"' in words for name in request.tools.names)
-    return FailedAttempt(Shortfall.PARSER_ERROR, began_call=began_call)
+    return FailedAttempt(FailureCause.PARSER_ERROR, began_call=began_call)
 
 
 def missing_reply(outcome: Outcome) -> FailedAttempt | None:
@@ -61,17 +61,17 @@ def missing_reply(outcome: Outcome) -> FailedAttempt | None:
     if outcome.error and (failure := parser_failure(outcome.error, outcome.request)):
         return failure
     if outcome.has_failed and outcome.flow in (Flow.UNENDED, Flow.GARBLED):
-        return FailedAttempt(Shortfall.GARBLED)
+        return FailedAttempt(FailureCause.GARBLED)
     if not outcome.is_complete or choice.verdict.start is not None:
         return None
     if is_swallowed(outcome):
-        return FailedAttempt(Shortfall.SWALLOWED)
+        return FailedAttempt(FailureCause.SWALLOWED)
     answer = choice.fields.get(CONTENT)
     if choice.structured or choice.has_foreign_call or choice.has_other_block or not choice.end:
         return None
     if answer is None or _ONLY_THINKING.fullmatch(from_bytes(answer.written)):
         note = "Your last reply was empty. Go on now: call a tool, or give your answer."
-        return FailedAttempt(Shortfall.EMPTY, note)
+        return FailedAttempt(FailureCause.EMPTY, note)
     return None
 
 
@@ -79,47 +79,49 @@ def failure_of(outcome: Outcome, options: Options) -> FailedAttempt | None:
     """Every failure that another attempt might put right."""
     request, verdict = outcome.request, outcome.choice.verdict
     missing = missing_reply(outcome)
-    if missing and not (missing.cause is Shortfall.EMPTY and request.forces_call):
+    if missing and not (missing.cause is FailureCause.EMPTY and request.forces_call):
         return missing
     if not outcome.is_complete:
         return None
     if calls := outcome.choice.calls:
         return next(filter(None, (_failure_of_call(c, outcome, options) for c in calls)), None)
     if verdict.failed_attempt and verdict.rule is Rule.UNDECLARED:
-        return _wrong_tool(Shortfall.UNDECLARED, request)
+        return _wrong_tool(FailureCause.UNDECLARED, request)
     if verdict.failed_attempt:
         note = "Your tool call was malformed and could not be read. Make the call again, in full."
-        return FailedAttempt(Shortfall.MALFORMED, note)
+        return FailedAttempt(FailureCause.MALFORMED, note)
     if verdict.call_in_prose:
         note = (
             "Your tool calls were not run, because other text follows or separates them. If you "
             "meant them, send only the calls now. If not, say so in a word."
         )
         said = outcome.choice.kept_text(verdict.field)
-        return FailedAttempt(Shortfall.CALL_IN_PROSE, note, said)
-    return FailedAttempt(Shortfall.NO_CALL) if request.forces_call else None
+        return FailedAttempt(FailureCause.CALL_IN_PROSE, note, said)
+    return FailedAttempt(FailureCause.NO_CALL) if request.forces_call else None
 
 
 def _failure_of_call(call: WireCall, outcome: Outcome, options: Options) -> FailedAttempt | None:
     request = outcome.request
     is_declared = call.name in request.tools.names
     if not is_declared and not (options.repair_undeclared or call.name in request.tools.off_limits):
-        return _wrong_tool(Shortfall.UNDECLARED, request)
+        return _wrong_tool(FailureCause.UNDECLARED, request)
     if request.allowed is not None and call.name not in request.allowed:
-        return _wrong_tool(Shortfall.NOT_CHOSEN, request)
+        return _wrong_tool(FailureCause.NOT_CHOSEN, request)
     if not is_declared:
         return None
     arguments = decode_arguments(call.arguments)
     if arguments is None and outcome.flow is Flow.STREAMED:
-        return FailedAttempt(Shortfall.GARBLED)
+        return FailedAttempt(FailureCause.GARBLED)
     problem = "they are not a JSON object"
     if arguments is not None:
         problem = schema_problem(arguments, request.tools.parameters[call.name])[:_LONGEST_DETAIL]
     note = f"The arguments of your call to {call.name} were not valid: {problem}. Call it again."
-    return FailedAttempt(Shortfall.SCHEMA, note) if problem else None
+    return FailedAttempt(FailureCause.SCHEMA, note) if problem else None
 
 
-def _wrong_tool(cause: Shortfall, request: Request) -> FailedAttempt:
+def _wrong_tool(cause: FailureCause, request: Request) -> FailedAttempt:
     names = ", ".join(sorted(request.allowed or request.tools.names))[: _LONGEST_DETAIL * 4]
-    kind = "an unknown tool" if cause is Shortfall.UNDECLARED else "a tool that is not allowed now"
+    kind = (
+        "an unknown tool" if cause is FailureCause.UNDECLARED else "a tool that is not allowed now"
+    )
     return FailedAttempt(cause, f"You called {kind}. Call one of: {names}.")

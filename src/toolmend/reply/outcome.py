@@ -33,7 +33,7 @@ class Outcome(Struct, frozen=True):
     id: str
 
     @property
-    def weight(self) -> int:
+    def size(self) -> int:
         """How many bytes judging it may have to work through."""
         choice, size = self.choice, 0
         for field in choice.fields.values():

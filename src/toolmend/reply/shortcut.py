@@ -9,7 +9,7 @@ from toolmend.repair.cursor import LOOKBEHIND
 from toolmend.repair.formats.markers import NEWLINE, markers
 from toolmend.reply.texts import FieldText
 from toolmend.wire.events import Text
-from toolmend.wire.template import FrameTemplate
+from toolmend.wire.frame_pattern import FramePattern
 
 _MOST_UNREAD = 256
 
@@ -17,8 +17,8 @@ _MOST_UNREAD = 256
 class TextPattern:
     """Frames that do nothing but add to one field, as the one that gave `first` did."""
 
-    def __init__(self, template: FrameTemplate, first: Text, field: FieldText) -> None:
-        self.text_in = template.text_in
+    def __init__(self, frames: FramePattern, first: Text, field: FieldText) -> None:
+        self.text_in = frames.text_in
         self.field = field
         self._first = first
 

@@ -11,14 +11,14 @@ from toolmend.reply.repairer import EndStage, Repairer
 from toolmend.reply.shortcut import Shortcut, TextPattern
 from toolmend.wire.codec import Api
 from toolmend.wire.events import Counted, Event, Failure, Text
+from toolmend.wire.frame_pattern import FramePattern
 from toolmend.wire.framing import ERROR, FrameReader
 from toolmend.wire.jsonio import Unreadable
 from toolmend.wire.requests import ClientRequest
-from toolmend.wire.template import FrameTemplate
 
 # LiteLLM ends every API's stream with `[DONE]`.
 _HEARTBEAT = re.compile(rb"[\s:]*(?:keep[ _-]?alive|p[io]ng|heartbeat|\[DONE\]|)\s*", re.IGNORECASE)
-_MOST_UNLIKE = 64  # frames in a row that fit no template, before the search for one ends
+_MOST_UNLIKE = 64  # frames in a row that fit no pattern, before the search for one ends
 
 
 class ReplyStream:
@@ -41,7 +41,7 @@ class ReplyStream:
         self._arrived = 0  # frames are numbered in order
         self._has_data = False  # a frame of the reply has come, not only heartbeats
         self._shortcut: Shortcut | None = None
-        self._template: FrameTemplate | None = None
+        self._frames: FramePattern | None = None
         self._unlike = 0
         self._has_running_usage = False
         self._last_text: tuple[bytes, Text] | None = None  # if that is all that the last frame did
@@ -57,12 +57,20 @@ class ReplyStream:
         return self.repairer.stage in (EndStage.STOPPED, EndStage.OVER)
 
     @property
-    def weight(self) -> int:
+    def held_size(self) -> int:
         """How many bytes the next step may have to work through, besides those it is given."""
-        unsent = 0
+        size = len(self._reader.pending)
         for choice in self.repairer.choices.values():
-            unsent += choice.weight
-        return max(len(self._reader.pending) + unsent // 2, self._request.weight)
+            size += choice.held_size
+        return size
+
+    @property
+    def json_size(self) -> int:
+        """How many bytes it may have to decode: the request's history, and the calls' arguments."""
+        size = self._request.size
+        for choice in self.repairer.choices.values():
+            size += choice.structured.length if choice.structured else 0
+        return size
 
     def outcome(self) -> Outcome | None:
         return None if self.gave_up else self.repairer.outcome()
@@ -174,16 +182,16 @@ class ReplyStream:
         if not last or self._reader.pending or self.gave_up:
             return
         raw, event = last
-        if self._template and self._template.text_in(raw) == event.text:
+        if self._frames and self._frames.text_in(raw) == event.text:
             self._unlike = 0
         elif self._unlike < _MOST_UNLIKE:
             self._unlike += 1
-            self._template = FrameTemplate.of(raw, event.text, self._decoder.running)
+            self._frames = FramePattern.of(raw, event.text, self._decoder.running)
         else:
             return
-        if self._template:
+        if self._frames:
             field = self.repairer.choice(event.choice).field(event.field)
-            self._pattern = TextPattern(self._template, event, field)
+            self._pattern = TextPattern(self._frames, event, field)
 
     def _end_pattern(self) -> None:
         skipped, self._skipped, self._pattern = self._skipped, b"", None

@@ -4,6 +4,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from enum import StrEnum
 from typing import Any, TypeVar
 
 from toolmend.repair.verdict import CONTENT
@@ -15,6 +16,13 @@ from toolmend.wire.requests import ClientRequest
 
 E = TypeVar("E")
 REASONING = "reasoning"
+
+
+class ApiName(StrEnum):
+    CHAT = "chat"
+    MESSAGES = "messages"
+    RESPONSES = "responses"
+    OLLAMA = "ollama"
 
 
 class Decoder(ABC):
@@ -101,11 +109,14 @@ class Writer(ABC):
 
 @dataclass(frozen=True, kw_only=True)
 class Api:
-    name: str
+    name: ApiName
     path: str  # where servers have it
     owns_path: Callable[[str], bool]
     framing: Framing
     read_request: Callable[[bytes], ClientRequest]  # raises Unreadable
+    to_chat: Callable[[Object], Object]  # a decoded request, in the Chat form
+    from_chat: Callable[[Object], Object]
+    read_usage: Callable[[Object], Usage]  # of a decoded whole reply
     decoder: type[Decoder]
     writer: type[Writer]
     usage_fields: Callable[[Usage], Object]

@@ -147,3 +147,20 @@ def exact_arguments(arguments: str) -> Object | None:
 
 def is_error(reply: Object) -> bool:
     return bool(reply.get("error")) or "error" in (reply.get("type"), reply.get("object"))
+
+
+def json_text(value: object) -> str:
+    """JSON that a model will read, spaced as templates write it."""
+    try:
+        return msgspec.json.format(msgspec.json.encode(value), indent=0).decode()
+    except (UnicodeError, OverflowError):  # half of a surrogate pair, or an enormous integer
+        return json.dumps(value, ensure_ascii=False)
+
+
+def json_object(text: str) -> Object | None:
+    """The object that `text` holds, if it is strict JSON."""
+    try:
+        value = msgspec.json.decode(text)
+    except (ValueError, RecursionError, msgspec.DecodeError):
+        return None
+    return value if isinstance(value, dict) else None

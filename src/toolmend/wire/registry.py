@@ -6,7 +6,7 @@ from toolmend.wire.messages import MESSAGES
 from toolmend.wire.ollama import OLLAMA
 from toolmend.wire.responses import RESPONSES
 
-APIS = {api.name: api for api in (CHAT, MESSAGES, RESPONSES, OLLAMA)}
+APIS: dict[str, Api] = {api.name: api for api in (CHAT, MESSAGES, RESPONSES, OLLAMA)}
 
 
 def api_for(path: str) -> Api | None:

@@ -25,7 +25,6 @@ ToolReader = Callable[[list[Object]], Iterable[Tool]]
 
 UNREAD = msgspec.Raw(b"null")  # the default of a large field, which stays undecoded until needed
 _MOST_TOOLSETS, _LARGEST_TOOLSET = 32, 512 * 1024
-_READ_PER_WORKED = 40  # reading a byte of a request is this much cheaper than work on a reply
 _split_list = msgspec.json.Decoder(list[msgspec.Raw] | None).decode
 
 
@@ -51,11 +50,7 @@ class ClientRequest(Request):
     model: str = ""
     wants_usage: bool = True  # in a stream
     hides_reasoning: bool = False  # the server may count reasoning that it does not send
-    weight: int = 0  # of reading its history, which any step of a repair may have to do
-
-
-def request_weight(body: bytes) -> int:
-    return len(body) // _READ_PER_WORKED
+    size: int = 0  # of its body, whose history any step of a repair may have to decode
 
 
 # An agent sends the same tools with every request. Keyed by length, as comparing beats hashing.

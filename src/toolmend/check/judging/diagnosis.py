@@ -15,7 +15,7 @@ from toolmend.check.judging.finding import REFUSALS, Finding
 from toolmend.check.judging.strict_json import Json
 from toolmend.repair.options import Options
 from toolmend.repair.verdict import Ending
-from toolmend.reply.recorded import repair_recorded
+from toolmend.reply.offline import repair_recorded
 from toolmend.wire.causes import Cause, read_error
 from toolmend.wire.registry import APIS
 

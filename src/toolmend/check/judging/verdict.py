@@ -37,7 +37,7 @@ def _main_reason(probes: Sequence[Json]) -> str:
     """A refusal, which the client would meet first, or else the commonest fault."""
     counts = Counter(probe["code"] for probe in probes)
 
-    def weight(probe: Json) -> tuple[bool, bool, int]:
+    def rank(probe: Json) -> tuple[bool, bool, int]:
         return probe["status"] in FAILED, probe.get("id") == AGENT_REQUESTS, counts[probe["code"]]
 
-    return str(max(probes, key=weight)["reason"])
+    return str(max(probes, key=rank)["reason"])

@@ -12,7 +12,7 @@ import httptools
 from multidict import CIMultiDict
 
 from toolmend.proxy.transport.failures import ClosedEarly, UpstreamFailed, not_http
-from toolmend.proxy.transport.source import Source
+from toolmend.proxy.transport.response import UpstreamResponse
 from toolmend.proxy.transport.watchdog import Watchdog
 
 Body = bytes | AsyncIterator[bytes] | None
@@ -37,7 +37,7 @@ class ServerConnection(asyncio.Protocol):
             lenient_optional_cr_before_lf=True,
             lenient_spaces_after_chunk_size=True,
         )
-        self._source: Source | None = None  # until its reply has ended
+        self._response: UpstreamResponse | None = None  # until its reply has ended
         self._wants_only_head = False
         self._reason = b""
         self._fields: list[tuple[str, str]] = []
@@ -51,14 +51,14 @@ class ServerConnection(asyncio.Protocol):
 
     def send(
         self, method: str, target: str, headers: CIMultiDict[str], body: Body, watchdog: Watchdog
-    ) -> Source:
+    ) -> UpstreamResponse:
         fields = headers.copy()
         if isinstance(body, bytes) or (body is None and method not in _USUALLY_WITHOUT_BODY):
             fields["Content-Length"] = str(len(body or b""))
         elif body is not None and "Content-Length" not in fields:
             fields["Transfer-Encoding"] = "chunked"
         head = _head(f"{method} {target} HTTP/1.1", self._host, fields)
-        source = self._source = Source(self._transport, watchdog, self._release)
+        response = self._response = UpstreamResponse(self._transport, watchdog, self._release)
         self._wants_only_head, self._bytes_since_body = method == "HEAD", 0
         if not self.is_open:
             asyncio.get_running_loop().call_soon(self._end, ClosedEarly())
@@ -68,7 +68,7 @@ class ServerConnection(asyncio.Protocol):
             self._transport.write(head)
             chunked = "Transfer-Encoding" in fields
             self._upload = asyncio.create_task(self._send_pieces(body, chunked=chunked))
-        return source
+        return response
 
     def close(self) -> None:
         if self._upload:
@@ -90,17 +90,17 @@ class ServerConnection(asyncio.Protocol):
             self._fail(ClosedEarly())
 
     def _release(self) -> None:
-        is_done = self._source is None and self._upload is None and self.is_open
-        self._source = None
+        is_done = self._response is None and self._upload is None and self.is_open
+        self._response = None
         if is_done and not self._transport.get_write_buffer_size() and self._transport.is_reading():
             self._on_idle(self)
         else:
             self.close()
 
     def _end(self, failure: UpstreamFailed | None = None) -> None:
-        source, self._source = self._source, None
-        if source:
-            source.end(failure)
+        response, self._response = self._response, None
+        if response:
+            response.end(failure)
 
     def _fail(self, failure: UpstreamFailed) -> None:
         self._end(failure)
@@ -124,8 +124,10 @@ class ServerConnection(asyncio.Protocol):
             self._fail(not_http())
 
     def eof_received(self) -> None:
-        source = self._source
-        self._end(None if source and source.status and source.ends_only_by_close else ClosedEarly())
+        response = self._response
+        self._end(
+            None if response and response.status and response.ends_only_by_close else ClosedEarly()
+        )
 
     def connection_lost(self, error: Exception | None) -> None:
         self._fail(ClosedEarly())
@@ -143,7 +145,7 @@ class ServerConnection(asyncio.Protocol):
 
     def on_message_begin(self) -> None:
         self._reason, self._fields = b"", []
-        if self._source is None:  # an answer to nothing, which the next request must not get
+        if self._response is None:  # an answer to nothing, which the next request must not get
             self.close()
 
     def on_status(self, reason: bytes) -> None:
@@ -155,8 +157,8 @@ class ServerConnection(asyncio.Protocol):
     def on_headers_complete(self) -> None:
         assert self._parser
         status = self._parser.get_status_code()
-        if self._source and status >= 200:
-            self._source.begin(status, _text(self._reason), CIMultiDict(self._fields))
+        if self._response and status >= 200:
+            self._response.begin(status, _text(self._reason), CIMultiDict(self._fields))
             self._fields = []
             if self._wants_only_head:  # the parser cannot be told that no body follows
                 self._end()
@@ -164,12 +166,12 @@ class ServerConnection(asyncio.Protocol):
 
     def on_body(self, piece: bytes) -> None:
         self._bytes_since_body = 0
-        if self._source:
-            self._source.add(piece)
+        if self._response:
+            self._response.add(piece)
 
     def on_message_complete(self) -> None:
         assert self._parser
-        if self._source and self._source.status:
+        if self._response and self._response.status:
             self._end()
             if not self._parser.should_keep_alive():
                 self.close()

@@ -10,9 +10,9 @@ from time import monotonic
 
 from aiohttp import web
 
-from toolmend.proxy.logs import log
 from toolmend.proxy.settings import Settings, StartError
-from toolmend.proxy.transport.client import HEAD_LIMITS, Client
+from toolmend.proxy.telemetry.logs import log
+from toolmend.proxy.transport.downstream import HEAD_LIMITS, Downstream
 
 _BACKLOG = 2048
 _LAST_CALL = 0.1  # for a request on a connection that was accepted just before the signal
@@ -21,13 +21,13 @@ _LINGER = 5  # how long the rest of a refused request is read, so that the refus
 
 
 class _Handler:
-    def __init__(self, serve: Callable[[Client], Awaitable[None]]) -> None:
+    def __init__(self, serve: Callable[[Downstream], Awaitable[None]]) -> None:
         self.active = 0
         self.draining = False
         self._serve = serve
 
     async def __call__(self, request: web.BaseRequest) -> web.StreamResponse:
-        client = Client(request, is_stopping=self.draining)
+        client = Downstream(request, is_stopping=self.draining)
         self.active += 1
         try:
             await self._serve(client)
@@ -43,7 +43,7 @@ class _Handler:
 
 @asynccontextmanager
 async def listening(
-    settings: Settings, serve: Callable[[Client], Awaitable[None]]
+    settings: Settings, serve: Callable[[Downstream], Awaitable[None]]
 ) -> AsyncIterator[int]:
     """Gives the port. Raises StartError."""
     handler = _Handler(serve)

@@ -11,7 +11,7 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from toolmend.proxy.headers import for_client, without_controls
-from toolmend.proxy.transport.client import HEAD_LIMITS, Client, Head
+from toolmend.proxy.transport.downstream import HEAD_LIMITS, Downstream, Head
 from toolmend.proxy.transport.failures import (
     CONNECT_TIMEOUT,
     ClosedEarly,
@@ -19,7 +19,7 @@ from toolmend.proxy.transport.failures import (
     not_http,
     unreachable,
 )
-from toolmend.proxy.transport.upstream import Upstream
+from toolmend.proxy.transport.pool import ConnectionPool
 from toolmend.proxy.transport.watchdog import Watchdog
 
 ServerSocket = aiohttp.ClientWebSocketResponse
@@ -30,7 +30,11 @@ _UNSENDABLE = {0: WSCloseCode.OK, 1005: WSCloseCode.OK, 1006: WSCloseCode.INTERN
 
 
 async def relay_socket(
-    client: Client, upstream: Upstream, url: str, headers: CIMultiDict[str], watchdog: Watchdog
+    client: Downstream,
+    upstream: ConnectionPool,
+    url: str,
+    headers: CIMultiDict[str],
+    watchdog: Watchdog,
 ) -> None:
     """Bridge the client to the upstream's socket until either closes, or pass its refusal on."""
     if not web.WebSocketResponse().can_prepare(client.request):
@@ -86,7 +90,9 @@ async def _connect(
     )
 
 
-async def _copy_refusal(answer: aiohttp.ClientResponse, client: Client, watchdog: Watchdog) -> None:
+async def _copy_refusal(
+    answer: aiohttp.ClientResponse, client: Downstream, watchdog: Watchdog
+) -> None:
     reason = without_controls(answer.reason or "")
     await client.open(Head(answer.status, reason, for_client(answer.headers)))
     while True:
@@ -144,11 +150,11 @@ def _sendable(code: int | None) -> int:
     return WSCloseCode.GOING_AWAY if code is None else _UNSENDABLE.get(code, code)
 
 
-async def _pump(source: _Socket, sink: _Socket) -> None:
+async def _pump(response: _Socket, sink: _Socket) -> None:
     reason = ""
-    with suppress(ConnectionError):  # the sink has gone, and its own pump closes the source
+    with suppress(ConnectionError):  # the sink has gone, and its own pump closes the response
         while True:
-            message = await source.receive()
+            message = await response.receive()
             if message.type is WSMsgType.TEXT:
                 await sink.send_str(message.data)
             elif message.type in (WSMsgType.BINARY, WSMsgType.PING, WSMsgType.PONG):
@@ -156,4 +162,4 @@ async def _pump(source: _Socket, sink: _Socket) -> None:
             else:
                 reason = message.extra or ""
                 break
-        await sink.close(code=_sendable(source.close_code), message=reason.encode())
+        await sink.close(code=_sendable(response.close_code), message=reason.encode())

@@ -26,9 +26,9 @@ from toolmend.wire.events import (
     Usage,
     WrongRole,
 )
+from toolmend.wire.frame_pattern import running_fields
 from toolmend.wire.jsonio import Object, as_count, as_object, as_text, decode
 from toolmend.wire.requests import ClientRequest
-from toolmend.wire.template import running_fields
 
 _LONGEST_DONE = 16
 _OLLAMA = "fp_ollama"
@@ -208,3 +208,7 @@ def _usage(given: Object) -> Usage:
         as_count(as_object(given.get("completion_tokens_details")).get("reasoning_tokens"))
         or as_count(given.get("reasoning_tokens")),  # SGLang's place for it
     )
+
+
+def read_usage(reply: Object) -> Usage:
+    return _usage(as_object(reply.get("usage")))

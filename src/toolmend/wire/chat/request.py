@@ -14,7 +14,6 @@ from toolmend.wire.requests import (
     lazy_history,
     read_fields,
     read_tools,
-    request_weight,
 )
 from toolmend.wire.tools import chat_tools
 
@@ -48,7 +47,7 @@ def read_request(body: bytes) -> ClientRequest:
         streamed=fields.stream is True,
         wants_usage=bool(as_object(fields.stream_options).get("include_usage")),
         hides_reasoning=fields.include_reasoning is False or excludes_reasoning,
-        weight=request_weight(body),
+        size=len(body),
         history=lazy_history(fields.messages, body, read_history),
     )
     choice = fields.tool_choice

@@ -137,3 +137,7 @@ def _usage(given: Object) -> Usage:
     cached = as_count(given.get("cache_read_input_tokens"))
     fresh = as_count(given.get("input_tokens")) + as_count(given.get("cache_creation_input_tokens"))
     return Usage(fresh + cached, as_count(given.get("output_tokens")), cached)
+
+
+def read_usage(reply: Object) -> Usage:
+    return _usage(as_object(reply.get("usage")))

@@ -16,7 +16,6 @@ from toolmend.wire.requests import (
     read_fields,
     read_list,
     read_tools,
-    request_weight,
     toolset_of,
 )
 from toolmend.wire.tools import MESSAGES_DECLARING_BLOCKS, messages_tools
@@ -49,7 +48,7 @@ def read_request(body: bytes) -> ClientRequest:
         parallel=not choice.get("disable_parallel_tool_use"),
         wants_json=asks_for_json(output_format),
         streamed=fields.stream is True,
-        weight=request_weight(body),
+        size=len(body),
         history=lazy_history(fields.messages, body, _read_history),
     )
     mode = choice.get("type") or fields.tool_choice

@@ -14,11 +14,11 @@ from toolmend.wire.events import (
     Text,
     Usage,
 )
+from toolmend.wire.frame_pattern import running_fields
 from toolmend.wire.jsonio import Object, as_count, as_object, as_text, is_error, load_object
 from toolmend.wire.ollama.edit import OllamaEditor
 from toolmend.wire.ollama.encode import TEXT_FIELDS
 from toolmend.wire.requests import ClientRequest
-from toolmend.wire.template import running_fields
 
 _STOPS = {"": Stop.ANSWER, "stop": Stop.ANSWER, "length": Stop.LENGTH}
 
@@ -75,6 +75,9 @@ class OllamaDecoder(Decoder):
         # The reason stays `stop` after calls.
         events: list[Event] = [End(Stop.CALLS if stop is Stop.ANSWER and self._calls else stop)]
         if "eval_count" in line or "prompt_eval_count" in line:
-            counts = (as_count(line.get(key)) for key in ("prompt_eval_count", "eval_count"))
-            events.append(Counted(Usage(*counts), ()))
+            events.append(Counted(read_usage(line), ()))
         return [*events, Over()]
+
+
+def read_usage(reply: Object) -> Usage:
+    return Usage(as_count(reply.get("prompt_eval_count")), as_count(reply.get("eval_count")))

@@ -12,7 +12,6 @@ from toolmend.wire.requests import (
     lazy_history,
     read_fields,
     read_tools,
-    request_weight,
 )
 from toolmend.wire.tools import chat_tools
 
@@ -35,6 +34,6 @@ def read_request(body: bytes) -> ClientRequest:
         tools=read_tools(fields.tools, chat_tools),
         wants_json=bool(fields.format),
         streamed=fields.stream is not False,
-        weight=request_weight(body),
+        size=len(body),
         history=lazy_history(fields.messages, body, read_history),
     )

@@ -25,6 +25,7 @@ from toolmend.wire.events import (
     Text,
     Usage,
 )
+from toolmend.wire.frame_pattern import running_fields
 from toolmend.wire.jsonio import (
     Object,
     as_count,
@@ -44,7 +45,6 @@ from toolmend.wire.responses.items import (
     is_client_call,
     read_special_call,
 )
-from toolmend.wire.template import running_fields
 from toolmend.wire.tools import ToolKind, joined_name
 
 _SUMMARY = "summary"
@@ -270,3 +270,7 @@ def _usage(given: Object) -> Usage:
         as_count(as_object(given.get("input_tokens_details")).get("cached_tokens")),
         as_count(as_object(given.get("output_tokens_details")).get("reasoning_tokens")),
     )
+
+
+def read_usage(reply: Object) -> Usage:
+    return _usage(as_object(reply.get("usage")))

@@ -16,7 +16,6 @@ from toolmend.wire.requests import (
     read_fields,
     read_list,
     read_tools,
-    request_weight,
     toolset_of,
 )
 from toolmend.wire.responses.items import is_client_call
@@ -52,7 +51,7 @@ def read_request(body: bytes) -> ClientRequest:
         token_limit=fields.max_output_tokens if type(fields.max_output_tokens) is int else None,
         streamed=fields.stream is True,
         hides_reasoning=fields.include_reasoning is False,
-        weight=request_weight(body),
+        size=len(body),
         history=lazy_history(fields.input, body, _read_history),
     )
     choice = fields.tool_choice

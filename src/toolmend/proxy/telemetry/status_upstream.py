@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 from multidict import CIMultiDict
 
 from toolmend.proxy.headers import set_key
-from toolmend.proxy.logs import log
 from toolmend.proxy.services import Services
+from toolmend.proxy.telemetry.logs import log
 from toolmend.proxy.transport.failures import UpstreamFailed, why_unreachable
 
 _PATIENCE = 3  # seconds
@@ -32,24 +32,24 @@ async def warn_if_unreachable(upstream: str) -> None:
 
 async def upstream_state(services: Services) -> tuple[bool, str]:
     """Whether it is fit for use, and how it answers when it is asked for its models."""
-    upstream, settings = services.upstream, services.settings
+    upstream, settings = services.pool, services.settings
     headers: CIMultiDict[str] = CIMultiDict()
     set_key(headers, settings.upstream_key)
     url = f"{settings.upstream}/v1/models"
     try:
         async with asyncio.timeout(_PATIENCE):
             with upstream.watchdog() as watchdog:
-                source = await upstream.send("GET", url, headers, None, watchdog)
-                source.release()
+                response = await upstream.send("GET", url, headers, None, watchdog)
+                response.release()
     except TimeoutError:
         return False, f"does not answer within {_PATIENCE} s"
     except UpstreamFailed as failure:
         return False, f"does not answer: {failure.cause}"
-    if source.status in (401, 403):
+    if response.status in (401, 403):
         if settings.upstream_key:
             return False, "answers, but refuses the key from --upstream-key-env"
         # Without a client key, the proxy passes each client's own key on.
         return not settings.client_key, "answers, and wants a key (see --upstream-key-env)"
-    if source.status != 200:
-        return False, f"answers GET /v1/models with HTTP {source.status}"
+    if response.status != 200:
+        return False, f"answers GET /v1/models with HTTP {response.status}"
     return True, "answers"

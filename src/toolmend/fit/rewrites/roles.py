@@ -3,7 +3,7 @@
 from itertools import groupby
 from operator import eq
 
-from toolmend.fit.content import (
+from toolmend.wire.chat.content import (
     PARAGRAPH,
     REASONING_KEYS,
     SYSTEM_ROLES,
@@ -12,6 +12,7 @@ from toolmend.fit.content import (
     is_blank,
     is_text,
     joined,
+    leading_systems,
     left_out,
     media_in,
     parts_of,
@@ -52,11 +53,6 @@ def fill_empty(messages: Messages) -> Messages:
 
 def developer_as_system(messages: Messages) -> Messages:
     return [m | {"role": "system"} if m.get("role") == "developer" else m for m in messages]
-
-
-def leading_systems(messages: Messages) -> int:
-    others = (place for place, m in enumerate(messages) if m.get("role") not in SYSTEM_ROLES)
-    return next(others, len(messages))
 
 
 def merge_leading_systems(messages: Messages) -> Messages:

@@ -7,7 +7,7 @@ from time import monotonic
 from multidict import CIMultiDict
 
 from toolmend.proxy.headers import for_client, without_controls
-from toolmend.proxy.transport.client import Head
+from toolmend.proxy.transport.downstream import Head
 from toolmend.proxy.transport.failures import UpstreamFailed
 from toolmend.proxy.transport.watchdog import Watchdog
 from toolmend.repair.verdict import Ending
@@ -15,7 +15,7 @@ from toolmend.repair.verdict import Ending
 _MOST_UNREAD = 128 * 1024  # bytes, after which the upstream has to wait
 
 
-class Source:
+class UpstreamResponse:
     """Its connection calls `begin`, `add` and `end`. Its reader must call `release`."""
 
     headers: CIMultiDict[str]

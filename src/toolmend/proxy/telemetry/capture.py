@@ -14,8 +14,8 @@ from datetime import UTC, datetime
 from pathlib import Path
 
 from toolmend.cases import NEEDS, VERSION, chat_tool, replay
-from toolmend.proxy.logs import log, log_fault
 from toolmend.proxy.settings import StartError
+from toolmend.proxy.telemetry.logs import log, log_fault
 from toolmend.redact import Redactor
 from toolmend.repair.options import KINDS, Options
 from toolmend.repair.request import Request

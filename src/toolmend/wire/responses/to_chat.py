@@ -3,8 +3,7 @@
 from collections.abc import Iterable, Iterator
 from itertools import groupby
 
-from toolmend.fit.bodies import json_text
-from toolmend.fit.content import (
+from toolmend.wire.chat.content import (
     PARAGRAPH,
     SHARED_FIELDS,
     Content,
@@ -23,7 +22,7 @@ from toolmend.fit.content import (
     tool_result,
     without,
 )
-from toolmend.wire.jsonio import Object, as_object, as_text, objects_in
+from toolmend.wire.jsonio import Object, as_object, as_text, json_text, objects_in
 from toolmend.wire.tools import (
     CUSTOM_INPUT,
     TOOL_SEARCH,

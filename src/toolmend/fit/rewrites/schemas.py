@@ -3,11 +3,10 @@
 import re
 from collections.abc import Callable, Iterator
 
-from toolmend.fit.bodies import json_text
-from toolmend.fit.content import function_of, only, with_function, without
 from toolmend.fit.fitted import Unfittable
 from toolmend.repair.schema import TYPES, referenced, type_of
-from toolmend.wire.jsonio import Object, as_object, as_text, encoded, objects_in
+from toolmend.wire.chat.content import function_of, only, with_function, without
+from toolmend.wire.jsonio import Object, as_object, as_text, encoded, json_text, objects_in
 
 DEEPEST = 64
 MOST_GROWTH = 8  # inlining `$ref` makes a schema at most this many times larger

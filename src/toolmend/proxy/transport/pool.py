@@ -16,7 +16,7 @@ from yarl import URL
 from toolmend.proxy.settings import Settings, StartError
 from toolmend.proxy.transport.connection import Body, ServerConnection
 from toolmend.proxy.transport.failures import CONNECT_TIMEOUT, ClosedEarly, unreachable
-from toolmend.proxy.transport.source import Source
+from toolmend.proxy.transport.response import UpstreamResponse
 from toolmend.proxy.transport.watchdog import Patrol, Watchdog
 
 _IDLE_TIMEOUT = 2  # llama-server closes an idle connection after five seconds
@@ -24,7 +24,7 @@ _SWEEP_INTERVAL = 0.5
 _NEXT_ADDRESS_AFTER = 0.25  # seconds, for a host that has several
 
 
-class Upstream:
+class ConnectionPool:
     def __init__(self, settings: Settings) -> None:
         self._patrol = Patrol(settings.timeout, settings.keep_alive)
         self._idle: dict[str, deque[ServerConnection]] = {}  # by origin, the oldest first
@@ -58,7 +58,7 @@ class Upstream:
 
     async def send(
         self, method: str, url: str, headers: CIMultiDict[str], body: Body, watchdog: Watchdog
-    ) -> Source:
+    ) -> UpstreamResponse:
         """Returns once the reply's head has arrived. Raises UpstreamFailed."""
         scheme, _, authority, *path = url.split("/", 3)
         origin, target = f"{scheme}//{authority}", "/" + "".join(path)
@@ -115,10 +115,10 @@ class Upstream:
             self._sweep = asyncio.get_running_loop().call_later(_SWEEP_INTERVAL, self._close_stale)
 
 
-async def _with_head(source: Source) -> Source:
+async def _with_head(response: UpstreamResponse) -> UpstreamResponse:
     try:
-        await source.read_head()
+        await response.read_head()
     except BaseException:
-        source.release()
+        response.release()
         raise
-    return source
+    return response

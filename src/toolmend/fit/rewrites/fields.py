@@ -3,9 +3,9 @@
 import re
 from typing import Any
 
-from toolmend.fit.content import calls_in, function_of, only, with_function, without
-from toolmend.fit.prompted import remove_tools
-from toolmend.fit.schemas import on_schemas, without_nulls
+from toolmend.fit.rewrites.prompted import remove_tools
+from toolmend.fit.rewrites.schemas import on_schemas, without_nulls
+from toolmend.wire.chat.content import calls_in, function_of, only, with_function, without
 from toolmend.wire.jsonio import Object, encoded, objects_in
 
 LIMIT_FIELDS = ("max_tokens", "max_completion_tokens")

@@ -1,8 +1,8 @@
 """Notices from a reply's usage that much of a request never reached the model."""
 
-from toolmend.fit.content import calls_in, function_of, text_in
 from toolmend.fit.fitted import NO_AMENDMENTS, Fitted
 from toolmend.fit.forms import RequestForms
+from toolmend.wire.chat.content import calls_in, function_of, text_in
 from toolmend.wire.jsonio import Object, as_object, as_text, objects_in
 
 _MOST_BYTES_PER_TOKEN = 5  # in a request that arrives whole and holds mostly text

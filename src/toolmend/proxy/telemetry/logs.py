@@ -12,7 +12,7 @@ from datetime import UTC, datetime
 from pathlib import Path
 from typing import TextIO
 
-from toolmend.proxy.log_queue import QueuedHandler
+from toolmend.proxy.telemetry.log_queue import QueuedHandler
 
 logger = logging.getLogger("toolmend")
 _PLAIN = re.compile(r"[\w.,:/@-]+", re.ASCII)

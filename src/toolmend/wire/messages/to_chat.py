@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from toolmend.fit.bodies import json_text
-from toolmend.fit.content import (
+from toolmend.wire.chat.content import (
     PARAGRAPH,
     SHARED_FIELDS,
     Content,
@@ -20,7 +19,7 @@ from toolmend.fit.content import (
     tool_call,
     tool_result,
 )
-from toolmend.wire.jsonio import Object, as_object, as_text, objects_in
+from toolmend.wire.jsonio import Object, as_object, as_text, json_text, objects_in
 from toolmend.wire.tools import ToolKind, messages_tools
 
 # Claude Code's first system block. It differs between requests, which empties the server's cache.

@@ -54,7 +54,7 @@ class _WholeResponse(_BareResponse):
         await super().write_eof(self.whole)
 
 
-class Client:
+class Downstream:
     """Writing raises ConnectionError once the client has left."""
 
     def __init__(self, request: web.BaseRequest, *, is_stopping: bool) -> None:

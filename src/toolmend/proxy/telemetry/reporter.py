@@ -5,12 +5,12 @@ import time
 from collections import deque
 from dataclasses import dataclass
 
-from toolmend.proxy.capture import Capture
-from toolmend.proxy.logs import log, log_fault
-from toolmend.proxy.metrics import Metrics
 from toolmend.proxy.settings import Settings
+from toolmend.proxy.telemetry.capture import Capture
+from toolmend.proxy.telemetry.logs import log, log_fault
+from toolmend.proxy.telemetry.metrics import Metrics
 from toolmend.repair.request import Request
-from toolmend.reply.failures import Shortfall
+from toolmend.reply.failures import FailureCause
 from toolmend.reply.handling import Observation
 from toolmend.wire.causes import ServerError
 
@@ -67,16 +67,16 @@ class Reporter:
     def not_fitted(self, api: str, reason: str) -> None:
         self._warn("not-fitted", api=api, reason=reason)
 
-    def failed_attempt(self, api: str, cause: Shortfall) -> None:
+    def failed_attempt(self, api: str, cause: FailureCause) -> None:
         self.metrics.failed_attempts.labels(api, cause).inc()
         option = None if self._settings.recovers else "--retries"
         self._warn("failed-attempt", api=api, cause=cause, option=option)
 
-    def retry(self, number: int, cause: Shortfall) -> None:
+    def retry(self, number: int, cause: FailureCause) -> None:
         self.metrics.retries.inc()
         self._log("retry", number=number, cause=cause)
 
-    def escalation(self, cause: Shortfall) -> None:
+    def escalation(self, cause: FailureCause) -> None:
         self.metrics.escalations.inc()
         self._log("escalation", cause=cause)
 

@@ -1,7 +1,7 @@
 """Tools and the choice among them, said in the prompt for a server that has no field for them."""
 
-from toolmend.fit.bodies import json_text
-from toolmend.fit.content import (
+from toolmend.fit.rewrites.schemas import schema_for_grammar
+from toolmend.wire.chat.content import (
     SYSTEM_ROLES,
     function_of,
     joined,
@@ -10,8 +10,7 @@ from toolmend.fit.content import (
     schema_format,
     without,
 )
-from toolmend.fit.schemas import schema_for_grammar
-from toolmend.wire.jsonio import Object, as_object, as_text, objects_in
+from toolmend.wire.jsonio import Object, as_object, as_text, json_text, objects_in
 
 CHOICE_FIELDS = ("tool_choice", "parallel_tool_calls")
 

@@ -6,8 +6,9 @@ A probe passes each text that must reach the prompt through `pad`.
 from collections.abc import Callable, Set
 from dataclasses import dataclass
 
-from toolmend.fit.bodies import json_text
-from toolmend.fit.content import (
+from toolmend.fit.features import Feature
+from toolmend.fit.rewrites.table import FitPlan, Rewrite
+from toolmend.wire.chat.content import (
     Messages,
     assistant,
     function_tool,
@@ -17,9 +18,7 @@ from toolmend.fit.content import (
     tool_call,
     tool_result,
 )
-from toolmend.fit.features import Feature
-from toolmend.fit.rewrites import FitPlan, Rewrite
-from toolmend.wire.jsonio import Object
+from toolmend.wire.jsonio import Object, json_text
 
 # 64 by 64 black pixels, as some vision models refuse a smaller image.
 _IMAGE = image_part(

@@ -18,7 +18,7 @@ def running_fields(*keys: str) -> re.Pattern[bytes]:
     return re.compile(rb'("(?:%b)": ?)%b(?=[,}])' % ("|".join(keys).encode(), _RUNNING_VALUE))
 
 
-class FrameTemplate:
+class FramePattern:
     """Fixed parts, with one string among them and any number of running values."""
 
     def __init__(self, before: list[bytes], after: list[bytes]) -> None:
@@ -29,7 +29,7 @@ class FrameTemplate:
         self._last_frame, self._last_text = b"", ""  # a frame with a marker is asked about again
 
     @classmethod
-    def of(cls, raw: bytes, text: str, running: re.Pattern[bytes] | None) -> "FrameTemplate | None":
+    def of(cls, raw: bytes, text: str, running: re.Pattern[bytes] | None) -> "FramePattern | None":
         """For a valid frame that holds `text`."""
         if len(raw) > _LONGEST_FRAME:
             return None

@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from itertools import groupby
 
-from toolmend.wire.jsonio import Object, as_object, as_text, objects_in
+from toolmend.wire.jsonio import Object, as_object, as_text, json_object, objects_in
 
 Messages = list[Object]
 Content = str | list[Object]
@@ -129,3 +129,19 @@ def without(members: Object, *keys: str) -> Object:
 
 def only(members: Object, *keys: str) -> Object:
     return {key: members[key] for key in keys if members.get(key) is not None}
+
+
+def arguments_object(call: Object) -> Object:
+    given = function_of(call).get("arguments")
+    if isinstance(given, dict):
+        return given
+    if given is None or (isinstance(given, str) and not given.strip()):
+        return {}
+    parsed = json_object(given) if isinstance(given, str) else None
+    # Not mended: the result that follows answers what was really sent.
+    return {"invalid_arguments": given} if parsed is None else parsed
+
+
+def leading_systems(messages: Messages) -> int:
+    others = (place for place, m in enumerate(messages) if m.get("role") not in SYSTEM_ROLES)
+    return next(others, len(messages))

@@ -12,11 +12,11 @@ from prometheus_client.parser import text_string_to_metric_families
 
 from toolmend.printable import printable
 from toolmend.proxy.models import ModelNotes
-from toolmend.proxy.reporter import Logged
 from toolmend.proxy.services import Services
 from toolmend.proxy.settings import Settings
-from toolmend.proxy.status_upstream import upstream_state
-from toolmend.proxy.transport.client import Client, Head
+from toolmend.proxy.telemetry.reporter import Logged
+from toolmend.proxy.telemetry.status_upstream import upstream_state
+from toolmend.proxy.transport.downstream import Downstream, Head
 from toolmend.redact import Redactor
 from toolmend.wire.causes import NEVER_RESENT, Cause
 
@@ -44,7 +44,7 @@ class _EventRow(NamedTuple):
     remedy: str
 
 
-async def serve(services: Services, client: Client, *, trusted: bool) -> None:
+async def serve(services: Services, client: Downstream, *, trusted: bool) -> None:
     """`trusted` says whether the client has sent the key in one of the usual ways."""
     if not (trusted or _has_password(client, services.settings.client_key or "")):
         head = Head.of(401, "text/plain; charset=utf-8")
@@ -55,7 +55,7 @@ async def serve(services: Services, client: Client, *, trusted: bool) -> None:
     return client.reply(head, _render(services, *await upstream_state(services)).encode())
 
 
-def _has_password(client: Client, key: str) -> bool:
+def _has_password(client: Downstream, key: str) -> bool:
     """A browser can send the key in no other way. It opens this page and nothing else."""
     scheme, _, token = client.headers.get("Authorization", "").partition(" ")
     try:

@@ -6,9 +6,10 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from toolmend.fit.bodies import json_object, json_text
-from toolmend.fit.content import (
+from toolmend.fit.rewrites.roles import merge_new
+from toolmend.wire.chat.content import (
     Messages,
+    arguments_object,
     calls_in,
     function_of,
     is_blank,
@@ -22,8 +23,7 @@ from toolmend.fit.content import (
     with_function,
     without,
 )
-from toolmend.fit.roles import merge_new
-from toolmend.wire.jsonio import Object, as_object, as_text
+from toolmend.wire.jsonio import Object, as_object, as_text, json_object, json_text
 
 _ID_LENGTH = 9  # the strictest templates take nine letters or digits, and no others
 _RESULT_TAG = re.compile(r"<(?=\s{0,20}/?\s{0,20}tool_response)", re.IGNORECASE)
@@ -95,17 +95,6 @@ def _matched(calls: list[Object], results: Messages) -> list[tuple[Object, int |
 def has_valid_arguments(call: Object) -> bool:
     arguments = function_of(call).get("arguments")
     return isinstance(arguments, str) and json_object(arguments) is not None
-
-
-def arguments_object(call: Object) -> Object:
-    given = function_of(call).get("arguments")
-    if isinstance(given, dict):
-        return given
-    if given is None or (isinstance(given, str) and not given.strip()):
-        return {}
-    parsed = json_object(given) if isinstance(given, str) else None
-    # Not mended: the result that follows answers what was really sent.
-    return {"invalid_arguments": given} if parsed is None else parsed
 
 
 def valid_arguments(messages: Messages) -> Messages:

@@ -9,14 +9,13 @@ from collections.abc import Awaitable, Callable, Set
 from enum import Enum, auto
 from itertools import count
 
-from toolmend.fit.content import said
+from toolmend.fit.calibration.native_probes import OWN_PROBES, Pad
+from toolmend.fit.calibration.probes import GENERAL_CURES, PROBES, FeatureProbe, Script
 from toolmend.fit.features import Feature
-from toolmend.fit.fitted import CHAT, MESSAGES, OLLAMA, RESPONSES
-from toolmend.fit.native_probes import OWN_PROBES, Pad, chat_as_messages, chat_as_responses
-from toolmend.fit.ollama_form import chat_to_ollama
-from toolmend.fit.probes import GENERAL_CURES, PROBES, FeatureProbe, Script
-from toolmend.fit.rewrites import AS_IT_CAME, FitPlan, Rewrite
+from toolmend.fit.rewrites.table import AS_IT_CAME, FitPlan, Rewrite
+from toolmend.wire.chat.content import said
 from toolmend.wire.jsonio import Object
+from toolmend.wire.registry import APIS
 
 _WORD = " the"
 _MEASURED_WORDS = 96
@@ -50,12 +49,6 @@ TokenCount = int | Uncounted
 # Gives the prompt tokens of a request in an API. It is asked the same things again and again.
 CountTokens = Callable[[str, Object], Awaitable[TokenCount]]
 _Write = Callable[[Pad], Object]
-_FROM_CHAT: dict[str, Callable[[Object], Object]] = {
-    CHAT: dict,
-    MESSAGES: chat_as_messages,
-    RESPONSES: chat_as_responses,
-    OLLAMA: chat_to_ollama,
-}
 
 
 class Calibration:
@@ -147,7 +140,7 @@ class Calibration:
 def _writing(
     api: str, features: Set[Feature], probe: FeatureProbe, plan: FitPlan = AS_IT_CAME
 ) -> _Write:
-    return lambda pad: _FROM_CHAT[api](plan.apply(Script(features, pad).request(probe))[0])
+    return lambda pad: APIS[api].from_chat(plan.apply(Script(features, pad).request(probe))[0])
 
 
 def _padded(write: _Write, widths: dict[int, int]) -> tuple[Object, int]:

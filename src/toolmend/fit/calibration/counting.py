@@ -3,30 +3,31 @@
 import string
 
 from toolmend.fit.bodies import write_body
-from toolmend.fit.content import only
-from toolmend.fit.fitted import CHAT, MESSAGES, OLLAMA, RESPONSES
 from toolmend.wire.causes import ServerError, read_error
+from toolmend.wire.chat.content import only
+from toolmend.wire.codec import ApiName
 from toolmend.wire.jsonio import Object, Unreadable, as_object, loads
+from toolmend.wire.registry import APIS
 
 # Whatever the one token is, it ends the reply unseen, so the server's parser cannot fail on it.
 _ANY_CHARACTER = list(string.ascii_letters + string.digits + string.punctuation + " \n")
-_COUNTS = {
-    CHAT: ("prompt_tokens",),
-    MESSAGES: ("input_tokens", "cache_read_input_tokens", "cache_creation_input_tokens"),
-    RESPONSES: ("input_tokens",),
-    OLLAMA: ("prompt_eval_count",),
-}
 
 
 def one_token_body(api: str, probe: Object, request: Object, *, silenced: bool = False) -> bytes:
     """`request` is the client's, which names the model and says how it is loaded."""
     body = only(request, "model") | probe | {"stream": False}
-    stop = {"stop_sequences" if api == MESSAGES else "stop": _ANY_CHARACTER} if silenced else {}
-    if api == OLLAMA:
+    stop = (
+        {"stop_sequences" if api == ApiName.MESSAGES else "stop": _ANY_CHARACTER}
+        if silenced
+        else {}
+    )
+    if api == ApiName.OLLAMA:
         # With other options, or none, Ollama would load the model again.
         options = as_object(request.get("options")) | {"num_predict": 1} | stop
         return write_body(body | only(request, "keep_alive") | {"options": options})
-    limit = {"max_output_tokens": 1, "store": False} if api == RESPONSES else {"max_tokens": 1}
+    limit = (
+        {"max_output_tokens": 1, "store": False} if api == ApiName.RESPONSES else {"max_tokens": 1}
+    )
     return write_body(body | limit | stop)
 
 
@@ -38,5 +39,4 @@ def read_count(api: str, status: int, body: bytes) -> int | ServerError | None:
         reply = {}
     if status != 200 or reply.get("error"):
         return read_error(status, body)
-    usage = reply if api == OLLAMA else as_object(reply.get("usage"))
-    return sum(count for key in _COUNTS[api] if type(count := usage.get(key)) is int) or None
+    return APIS[api].read_usage(reply).prompt or None

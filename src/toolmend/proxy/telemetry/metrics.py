@@ -2,7 +2,7 @@
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 
-from toolmend.proxy.log_queue import DROPPED_LINES
+from toolmend.proxy.telemetry.log_queue import DROPPED_LINES
 from toolmend.wire.registry import APIS
 
 OTHER = "other"
@@ -24,7 +24,7 @@ class Metrics:
         self.retries = counter("retries", "Requests sent again to the upstream.")
         self.escalations = counter("escalations", "Requests sent to the stronger model.")
         self.recoveries = counter("recoveries", "Failed attempts, by how they ended.", "outcome")
-        self.upstream_errors = counter("upstream_errors", "Upstream failures.", "kind")
+        self.upstream_errors = counter("upstream_errors", "ConnectionPool failures.", "kind")
         self.server_errors = counter(
             "server_errors", "Errors that the server sent.", "api", "status", "cause"
         )

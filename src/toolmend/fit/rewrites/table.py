@@ -8,8 +8,8 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
-from toolmend.fit import fields, history, prompted, roles, schemas
-from toolmend.fit.content import Messages, without
+from toolmend.fit.rewrites import fields, history, prompted, roles, schemas
+from toolmend.wire.chat.content import Messages, without
 from toolmend.wire.jsonio import Object
 
 

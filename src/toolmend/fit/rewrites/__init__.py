@@ -1,0 +1,1 @@
+"""Changes to a request in the Chat form. `table` names them all, and gives their order."""
