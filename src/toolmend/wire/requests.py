@@ -51,6 +51,7 @@ class ClientRequest(Request):
     wants_usage: bool = True  # in a stream
     hides_reasoning: bool = False  # the server may count reasoning that it does not send
     size: int = 0  # of its body, whose history any step of a repair may have to decode
+    body: bytes = b""  # kept where a translated reply repeats parts of the request
 
 
 # An agent sends the same tools with every request. Keyed by length, as comparing beats hashing.

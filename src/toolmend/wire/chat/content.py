@@ -32,6 +32,11 @@ def image_part(url: str) -> Object:
     return {"type": "image_url", "image_url": {"url": url}}
 
 
+def automatic_note(text: str) -> str:
+    """What the proxy adds to a conversation, marked so that no model takes it for the user's."""
+    return f"[Automatic note, not from the user: {text}]"
+
+
 def left_out(what: str) -> Object:
     return text_part(f"[{what} left out here: it cannot be passed to this model]")
 

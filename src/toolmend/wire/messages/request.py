@@ -49,6 +49,7 @@ def read_request(body: bytes) -> ClientRequest:
         wants_json=asks_for_json(output_format),
         streamed=fields.stream is True,
         size=len(body),
+        body=body,
         history=lazy_history(fields.messages, body, _read_history),
     )
     mode = choice.get("type") or fields.tool_choice

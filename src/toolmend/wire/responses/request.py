@@ -52,6 +52,7 @@ def read_request(body: bytes) -> ClientRequest:
         streamed=fields.stream is True,
         hides_reasoning=fields.include_reasoning is False,
         size=len(body),
+        body=body,
         history=lazy_history(fields.input, body, _read_history),
     )
     choice = fields.tool_choice
