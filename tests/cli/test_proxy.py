@@ -68,6 +68,8 @@ def test_urls_as_people_type_them(typed, root):
         (["--fit", "off", "--via-chat"], {}, "--via-chat"),
         ([], {"UPSTREAM_URL": "local host"}, "space"),
         (["--max-held", "lots"], {}, "16MiB"),
+        (["--max-held", "0"], {}, "16MiB"),
+        *((["--max-context", typed], {}, "32k") for typed in ("0", "3,2", "32.768", "9999999k")),
         (["--client-key-env", "UNSET_NAME"], {}, "UNSET_NAME"),
         (["--client-key-env", "sk-secret"], {}, "not set"),
         (["--upstream-key-env", "K"], {"K": "secret\nb"}, "header"),
@@ -111,6 +113,19 @@ def test_fitting_options(configure):
     assert (default.fit, default.via_chat, default.prompt_tools) == ("refused", False, False)
     given = configure("--via-chat", "--prompt-tools", TOOLMEND_FIT="always").settings
     assert (given.fit, given.via_chat, given.prompt_tools) == ("always", True, True)
+
+
+def test_the_window_the_store_and_the_trace(configure, tmp_path):
+    default = configure().settings
+    assert (default.max_context, default.store_limit, default.trace) == (65536, 64 << 20, None)
+    given = configure("--max-context", "32k", "--trace", str(tmp_path), TOOLMEND_STORE_LIMIT="0")
+    settings = given.settings
+    assert (settings.max_context, settings.store_limit, settings.trace) == (32768, 0, tmp_path)
+
+
+@pytest.mark.parametrize("typed", ["32768", "32k", " 32 K", "32,768", "32_768"])
+def test_tokens_as_people_type_them(configure, typed):
+    assert configure("--max-context", typed).settings.max_context == 32768
 
 
 def test_a_second_upstream_wins_with_a_warning(configure):

@@ -31,6 +31,17 @@ def parse_port(text: str) -> int:
     return int(text)
 
 
+def parse_tokens(text: str) -> int:
+    """As with a model's context, 32k is 32,768."""
+    count = re.fullmatch(
+        r"([0-9]{1,9}|[0-9]{1,3}(?:[,_][0-9]{3}){1,2}) *(k?)", text.strip().lower()
+    )
+    tokens = int(count[1].replace(",", "")) * (1024 if count[2] else 1) if count else 0
+    if not 0 < tokens < 1 << 31:
+        raise ValueError(f"{text!r} is not a number of tokens such as 32768 or 32k")
+    return tokens
+
+
 def _parse_seconds(text: str) -> float:
     try:
         seconds = float(text.strip().removesuffix("s"))
@@ -84,6 +95,19 @@ def proxy_options(*, fit: str, retries: int) -> Callable[[F], F]:
             is_flag=True,
             help="Always describe the tools in the prompt, and read calls from the text.",
         ),
+        option(
+            "--max-context",
+            type=parse_tokens,
+            metavar="TOKENS",
+            default=str(Settings.max_context),
+            help="The largest window that an Ollama model is raised to.",
+        ),
+        size_option(
+            "--store-limit",
+            Settings.store_limit,
+            "Memory for the Responses turns that a client may continue; 0 keeps none.",
+            least=0,
+        ),
         repair_options,
         option(
             "--retries",
@@ -116,6 +140,12 @@ def proxy_options(*, fit: str, retries: int) -> Callable[[F], F]:
         ),
         size_option(
             "--capture-limit", Settings.capture_limit, "Past this, the oldest captures go."
+        ),
+        option(
+            "--trace",
+            type=click.Path(file_okay=False, path_type=Path),
+            metavar="DIR",
+            help="Save each turn's bodies here. Traces hold whole conversations.",
         ),
         option(
             "--log-format",

@@ -20,15 +20,18 @@ def option(name: str, *more: str, envvar: str | None = None, **settings: Any) ->
     return click.option(name, *more, envvar=envvar, show_envvar=True, **settings)
 
 
-def parse_size(text: str) -> int:
+def parse_size(text: str, least: int = 1) -> int:
     size = re.fullmatch(r"\s*(\d{1,15})\s*(?:([kmg])i?)?b?\s*", text.lower())
-    if size is None or not int(size[1]):
+    if size is None or int(size[1]) < least:
         raise ValueError(f"{text!r} is not a size such as 500000, 512KiB or 16MiB")
     return int(size[1]) * _UNITS[size[2] or ""]
 
 
-def size_option(name: str, default: int, text: str) -> Callable[[F], F]:
-    return option(name, type=parse_size, metavar="SIZE", default=f"{default >> 20}MiB", help=text)
+def size_option(name: str, default: int, text: str, least: int = 1) -> Callable[[F], F]:
+    def size(typed: str) -> int:
+        return parse_size(typed, least)
+
+    return option(name, type=size, metavar="SIZE", default=f"{default >> 20}MiB", help=text)
 
 
 def _parse_kinds(text: str) -> frozenset[str]:

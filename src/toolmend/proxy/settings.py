@@ -26,6 +26,9 @@ class Settings:
     fit: str = "refused"  # one of FIT_MODES
     via_chat: bool = False
     prompt_tools: bool = False
+    max_context: int = 65_536  # tokens: the largest window that an Ollama model is raised to
+    least_context: int = 0  # tokens: the window that the client is known to need; `run` sets it
+    store_limit: int = 64 * MIB
 
     retries: int = 0
     escalate_url: str | None = None
@@ -34,6 +37,7 @@ class Settings:
     observe: bool = False
     capture: Path | None = None
     capture_limit: int = 100 * MIB
+    trace: Path | None = None
 
     client_key: str | None = field(default=None, repr=False)
     upstream_key: str | None = field(default=None, repr=False)
