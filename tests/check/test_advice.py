@@ -7,18 +7,19 @@ import pytest
 from tests.check.helpers import outcomes, run_probes, saying, serving, spoiled
 from toolmend.check.judging import markup
 from toolmend.check.reports.advice import advice_for
-from toolmend.check.survey import ServerKind
 from toolmend.fixture.faults import FAULTS
 from toolmend.repair.formats.table import FAMILIES
+from toolmend.servers.kinds import ServerKind
 
 LEAKING = spoiled(FAULTS["leak"].spoil)
 
 
 def with_pages(pages, behave):
     def answer(http):
-        if http.body is not None:
+        if http.body is not None and http.path != "/api/show":
             return behave(http)
-        return http.send(pages.get(http.path, {}), 200 if http.path in pages else 404)
+        path = http.path.partition("?")[0]
+        return http.send(pages.get(path, {}), 200 if path in pages else 404)
 
     return answer
 
@@ -50,6 +51,25 @@ def test_only_this_servers_settings_are_given(pages, kind, setting):
     assert recognised == kind
     assert setting in found["advice"]
     assert [name for name in ServerKind if name in found["advice"]] == [kind]
+
+
+@pytest.mark.parametrize(
+    ("pages", "kind"),
+    [
+        (
+            {
+                "/v1/models": listing(owned_by="tabbyAPI"),
+                "/props": {"default_generation_settings": {}},
+            },
+            "TabbyAPI",
+        ),
+        ({"/api/version": {"version": "0.9.0"}, "/system": {"loaded_models": []}}, "LocalAI"),
+    ],
+)
+def test_a_server_that_imitates_another_is_not_given_its_settings(pages, kind):
+    recognised, found = check(with_pages(pages, LEAKING))
+    assert recognised == kind
+    assert "--jinja" not in found["advice"] and "Modelfile" not in found["advice"]
 
 
 def test_an_unknown_server_gets_no_other_servers_settings_but_the_parsers_name():

@@ -11,8 +11,8 @@ from tests.support.process import TOOLMEND, proxy_process
 from tests.support.samples import LEAK, OBAN, REQUEST
 from tests.support.servers import MODEL, PATIENCE, llama_server, ollama_server
 from tests.support.upstream import HOST
-from toolmend.cli.errors import BadUsage
-from toolmend.cli.run_server import ModelServer
+from toolmend.launch.errors import LaunchError
+from toolmend.launch.model_server import ModelServer
 
 pytestmark = pytest.mark.servers
 WITHOUT_OPENER = LEAK.replace("<tool_call>\n", "")
@@ -59,7 +59,7 @@ def test_the_context_that_ollama_loads():
         server.create("roomy", "", "PARAMETER num_ctx 5120")
         assert asking(server).context("plain", PATIENCE) == 3072
         assert asking(server).context("roomy:latest", PATIENCE) == 5120
-        with pytest.raises(BadUsage, match=r"cannot load absent: .*not found.*plain:latest"):
+        with pytest.raises(LaunchError, match=r"cannot load absent: .*not found.*plain:latest"):
             asking(server).context("absent", PATIENCE)
 
 

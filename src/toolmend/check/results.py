@@ -10,7 +10,7 @@ from toolmend.check.judging.finding import BY_SEVERITY, FAIL, FAILED, PASS, Blam
 from toolmend.check.judging.strict_json import Json
 from toolmend.check.probes.kit import Probe
 from toolmend.check.reports.advice import advice_for
-from toolmend.check.survey import ServerKind
+from toolmend.servers.kinds import ServerKind
 
 SCHEMA_VERSION = 1
 _Z_95 = 1.959964

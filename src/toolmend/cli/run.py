@@ -24,6 +24,7 @@ from toolmend.cli.proxy_options import (
 from toolmend.cli.repair_options import option
 from toolmend.cli.run_agents import AGENTS, Agent, ModelAccess, agent_for, pointed_at
 from toolmend.cli.run_summary import RunSummary
+from toolmend.launch.errors import LaunchError
 from toolmend.printable import printable
 from toolmend.proxy.settings import Settings, StartError
 
@@ -117,7 +118,7 @@ def _locate(program: Sequence[str]) -> str:
 def _model_access(
     settings: Settings, port: int, agent: Agent | None, model: str | None, context: int | None
 ) -> ModelAccess:
-    from toolmend.cli.run_server import ModelServer
+    from toolmend.launch.model_server import ModelServer
 
     key = settings.client_key or _PLACEHOLDER_KEY
     try:
@@ -128,8 +129,8 @@ def _model_access(
         if model and not context:
             with _explaining_a_wait(f"waiting for the server to load {model}"):
                 context = server.context(model, settings.timeout)
-    except BadUsage as error:
-        raise BadUsage(printable(error.message)) from error
+    except LaunchError as error:
+        raise BadUsage(printable(error)) from error
     if model and server.lacks(model):
         _tell(f"warning: the server does not list {model}; {server.choices()}")
     if warning := _context_warning(agent, context):

@@ -11,6 +11,7 @@ from toolmend.check.apis.reply import http_problem
 from toolmend.check.http.client import WorkerClient
 from toolmend.check.judging import strict_json
 from toolmend.check.reports.advice import advice_for, has_advice
+from toolmend.servers.models import entries_in
 from toolmend.urls import server_root
 
 MOST_MODELS_LISTED = 50
@@ -83,9 +84,4 @@ def _model_names(body: bytes) -> list[str]:
         listing = strict_json.parse(body.decode("utf-8-sig", errors="replace"))
     except strict_json.BadJSON:
         return []
-    if isinstance(listing, dict):
-        listing = listing.get("data") or listing.get("models")
-    if not isinstance(listing, list):
-        return []
-    names = (m.get("id") or m.get("name") if isinstance(m, dict) else m for m in listing)
-    return list(dict.fromkeys(name for name in names if isinstance(name, str) and name))
+    return list(entries_in(listing))

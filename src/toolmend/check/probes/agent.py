@@ -12,8 +12,8 @@ from toolmend.check.probes.counting import (
     places_in,
 )
 from toolmend.check.reports.server_settings import CONTEXT, spell_setting
-from toolmend.check.survey import ServerKind
 from toolmend.check.trial import RequestEvidence, Trial
+from toolmend.servers.kinds import ServerKind
 
 # These refuse a request whose output limit does not fit the context beside its prompt.
 _RESERVE_THE_OUTPUT = (ServerKind.VLLM, ServerKind.SGLANG)
@@ -98,7 +98,7 @@ def _loss(lost: dict[str, RequestEvidence]) -> Finding:
 
 def _warn_of_a_small_context(client: ClientProfile, trial: Trial) -> None:
     survey = trial.setup.survey
-    size = survey.context_tokens()
+    size = survey.context().in_force
     if size is None:
         return
     server, needed = survey.identify(), client.least_context

@@ -1,7 +1,7 @@
 """What to do about each kind of finding, in one or two sentences."""
 
 from toolmend.check.reports import server_settings as settings
-from toolmend.check.survey import ServerKind
+from toolmend.servers.kinds import ServerKind
 
 _REPORT_IT = "Update the server, and if the fault stays, report it with the --markdown summary."
 _BETTER_MODEL = "Try a larger model or a less aggressive quantisation."

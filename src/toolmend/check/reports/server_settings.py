@@ -2,8 +2,8 @@
 
 from collections.abc import Mapping
 
-from toolmend.check.survey import ServerKind
 from toolmend.repair.formats.table import FAMILIES
+from toolmend.servers.kinds import ServerKind
 
 ByServer = Mapping[ServerKind, str]
 
@@ -20,6 +20,8 @@ TEMPLATE: ByServer = {
     ServerKind.SGLANG: "--chat-template sets the template",
     ServerKind.OLLAMA: "TEMPLATE or RENDERER in the Modelfile sets the template",
     ServerKind.LM_STUDIO: "the template is the Prompt Template in the model's settings",
+    ServerKind.TABBY_API: "prompt_template in config.yml sets the template",
+    ServerKind.LOCAL_AI: "`template` in the model's YAML file sets the template",
 }
 CONTEXT: ByServer = {
     ServerKind.LLAMA_CPP: "raise --ctx-size",
@@ -27,6 +29,8 @@ CONTEXT: ByServer = {
     ServerKind.SGLANG: "raise --context-length",
     ServerKind.OLLAMA: "raise OLLAMA_CONTEXT_LENGTH, or num_ctx in the Modelfile",
     ServerKind.LM_STUDIO: "load the model with a larger Context Length",
+    ServerKind.TABBY_API: "raise max_seq_len and cache_size in config.yml",
+    ServerKind.LOCAL_AI: "raise context_size in the model's YAML file",
 }
 REASONING: ByServer = {
     ServerKind.LLAMA_CPP: "set --reasoning-format deepseek",

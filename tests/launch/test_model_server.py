@@ -4,8 +4,8 @@ import pytest
 
 from tests.support.upstream import HOST
 from tests.support.wire import encode
-from toolmend.cli.errors import BadUsage
-from toolmend.cli.run_server import ModelServer
+from toolmend.launch.errors import LaunchError
+from toolmend.launch.model_server import ModelServer
 
 
 @pytest.fixture
@@ -58,5 +58,5 @@ def test_the_context_in_force(server_with, routes, context):
     ],
 )
 def test_when_no_model_can_be_chosen(server_with, routes, otherwise, cause):
-    with pytest.raises(BadUsage, match=cause):
+    with pytest.raises(LaunchError, match=cause):
         server_with(routes, otherwise).only_model()

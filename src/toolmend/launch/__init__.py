@@ -1,0 +1,1 @@
+"""How `toolmend run` starts an agent: its settings, and its process."""
