@@ -3,6 +3,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 FROM_CONDA := micromamba create -y -q -c conda-forge -p
+NPM_INSTALL := npm install --no-audit --no-fund --no-package-lock --loglevel error --prefix
+MORE := $(CURDIR)/.agents/more
 FUZZ_SECONDS ?= 180
 FUZZ_TARGETS ?= sse tags objects named pythonic custom chat messages responses ollama exact damage leads
 FUZZ_API_TARGETS ?= codec-chat codec-messages codec-responses codec-ollama \
@@ -84,7 +86,18 @@ test-agents-quick: $(VENV)/.dev $(LLAMA_SERVER) $(OLLAMA) .agents/npm/.done
 .agents/npm/.done: tests/agents/package.json
 	.ci/need npm nodejs npm
 	mkdir -p $(@D) && cp $< $(@D)
-	npm install --prefix $(@D) --no-audit --no-fund --no-package-lock --loglevel error
+	$(NPM_INSTALL) $(@D)
+	touch $@
+
+# These need a newer Node.js and Python than a system may have. Those from PyPI pin their own
+# dependencies, so each gets an environment to itself.
+$(MORE)/.done: $(wildcard tests/agents/more/*)
+	rm -rf $(MORE)
+	$(FROM_CONDA) "$(MORE)" nodejs=22 python=3.12 uv $$(cat tests/agents/more/conda.txt)
+	mkdir $(MORE)/npm && cp tests/agents/more/package.json $(MORE)/npm
+	PATH="$(MORE)/bin:$$PATH" $(NPM_INSTALL) $(MORE)/npm
+	UV_TOOL_DIR="$(MORE)/pypi" UV_TOOL_BIN_DIR="$(MORE)/pypi-bin" xargs -n 1 \
+		$(MORE)/bin/uv tool install --quiet --python $(MORE)/bin/python < tests/agents/more/pypi.txt
 	touch $@
 
 # Open WebUI does not run on Python 3.13, so it gets a Python of its own.
