@@ -1,6 +1,9 @@
 """One assistant message: its content and its reasoning, judged together."""
 
+from dataclasses import replace
+
 from toolmend.repair.options import Options
+from toolmend.repair.question import ends_in_question
 from toolmend.repair.request import Request
 from toolmend.repair.scanner import Scanner
 from toolmend.repair.verdict import CONTENT, PLAIN_TEXT, Ending, Rule, Verdict
@@ -40,7 +43,11 @@ class Message:
         # Some servers send the same reasoning under two names, so several may be cut.
         verdicts = [scanner.finish(ending) for scanner in self.scanners.values()]
         self._closed_by = self._closed_by or Rule.NOT_AT_END
-        return max(verdicts, key=_rank, default=PLAIN_TEXT)
+        verdict = max(verdicts, key=_rank, default=PLAIN_TEXT)
+        answer = self.scanners.get(CONTENT)
+        if answer and not verdict.calls and ends_in_question(answer.tail):
+            return replace(verdict, ends_in_question=True)
+        return verdict
 
     def cut_from(self, field: str, start: int) -> None:
         """Keep a failed attempt from the client: all of the field's text from `start` on."""

@@ -1,6 +1,7 @@
 """All the runs of one text, judged together: half of a model's plan is not safe to run."""
 
 import sys
+from dataclasses import replace
 
 from toolmend.repair.between import Sequel
 from toolmend.repair.errors import LimitReached, TooDeep, TooLarge
@@ -124,7 +125,7 @@ class CallPlan:
             runs[-1].overrule(Rule.TRUNCATED)
         verdict = self._judge(runs)
         if earlier and not self._options.repair_anywhere:
-            verdict = self._only_at_end(runs, would_repair=bool(verdict.calls))
+            verdict = self._only_at_end(runs, verdict.calls)
         self.verdict = verdict
         if not verdict.calls:
             return []
@@ -168,12 +169,12 @@ class CallPlan:
         start = first.start if is_held and is_attempt else None
         return self._near_miss(last, last.rule, last.remedy, start)
 
-    def _only_at_end(self, runs: list[Run], *, would_repair: bool) -> Verdict:
+    def _only_at_end(self, runs: list[Run], calls: tuple[Call, ...]) -> Verdict:
         rule = Rule.EARLIER_CALL if len(runs) > 1 else Rule.NOT_AT_END
-        if not would_repair:
-            return self._near_miss(runs[-1], rule)
-        start = runs[0].start if self._request.recovering else None
-        return self._near_miss(runs[-1], rule, Remedy.ANYWHERE, start)
+        verdict = self._near_miss(runs[-1], rule, Remedy.ANYWHERE if calls else None)
+        if calls and self._request.recovering:
+            return replace(verdict, start=runs[0].start, held_calls=calls)
+        return verdict
 
     def _near_miss(
         self, run: Run, rule: Rule | None, remedy: Remedy | None = None, start: int | None = None

@@ -103,6 +103,7 @@ class Request:
     streamed: bool = False
     history: Callable[[], History] = History  # read only when there is a run to judge
     recovering: bool = False  # a failed attempt will be retried, so it is held back too
+    taught_tags: bool = False  # our prompt taught `<tool_call>`, so no server's parser reads it
 
     def is_repairable(self, options: Options) -> bool:
         return not self.forbids_calls and bool(self.tools.names or options.repair_undeclared)

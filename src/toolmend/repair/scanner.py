@@ -23,6 +23,7 @@ from toolmend.repair.options import Options
 from toolmend.repair.pattern import pattern, uncaptured
 from toolmend.repair.plan import NEVER, CallPlan
 from toolmend.repair.prose import ANY_CLOSER, Prose
+from toolmend.repair.question import TAIL
 from toolmend.repair.request import Request
 from toolmend.repair.run import Certainty, Run
 from toolmend.repair.thinking import ThinkTags
@@ -38,6 +39,7 @@ class Scanner:
         self.field = field
         self.length = 0
         self.safe = 0
+        self.tail = ""  # the last characters
         self.cut = NEVER  # the first offset that the client does not get as it came
         self._cuts: list[tuple[int, int]] = []
         self._request = request
@@ -87,6 +89,7 @@ class Scanner:
                 self.feed(text[start : start + _SLICE])
             return
         self.length += len(text)
+        self.tail = (self.tail + text)[-TAIL:]
         if self._steps is None:
             return
         cursor = self._cursor

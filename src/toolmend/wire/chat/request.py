@@ -50,18 +50,21 @@ def read_request(body: bytes) -> ClientRequest:
         size=len(body),
         history=lazy_history(fields.messages, body, read_history),
     )
-    choice = fields.tool_choice
+    apply_choice(request, *read_tool_choice(fields.tool_choice))
+    return request
+
+
+def read_tool_choice(choice: object) -> tuple[str, list[str] | None]:
+    """The mode (none, auto, required or named), and the tools' names if it narrows to some."""
     if not isinstance(choice, dict):
-        apply_choice(request, choice)
-    elif choice.get("type") == "allowed_tools":
+        return as_text(choice) or "auto", None
+    if choice.get("type") == "allowed_tools":
         allowed = as_object(choice.get("allowed_tools"))
         tools = chat_tools(objects_in(allowed.get("tools")))
-        apply_choice(request, allowed.get("mode"), [tool.name for tool in tools])
-    elif choice.get("type") in ("none", "auto", "required"):
-        apply_choice(request, choice["type"])
-    else:
-        apply_choice(request, "named", [tool.name for tool in chat_tools([choice])])
-    return request
+        return as_text(allowed.get("mode")) or "auto", [tool.name for tool in tools]
+    if choice.get("type") in ("none", "auto", "required"):
+        return choice["type"], None
+    return "named", [tool.name for tool in chat_tools([choice])]
 
 
 def read_history(messages: list[Object]) -> History:
