@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+from tests.fit.notes import labelled
 from tests.fit.strict import Refusal, alternating, drops_tools, lenient, one_system, refuses_tools
 from tests.fit.talk import CITY, IMAGE, assistant, call, chat, result, system, text, tool, user
 from tests.support.upstream import eventually, metrics_of, send
@@ -45,7 +46,7 @@ def test_a_refusal_is_cured_logged_counted_and_remembered(server, proxy, caplog)
     caplog.set_level(logging.INFO, "toolmend")
     server.template, port = one_system, proxy()
     assert server.ask(port, LATE)[0] == 200
-    assert server.tries[-1].json == chat(system("Be brief"), user("secret\n\nlate"))
+    assert server.tries[-1].json == chat(system("Be brief"), user("secret\n\n" + labelled("late")))
     assert len(server.tries) == 2 and "secret" not in json.dumps(server.probes)
     assert not any("tools" in probe or "tool_calls" in str(probe) for probe in server.probes)
     assert eventually(lambda: logged(caplog, "fit")) == [

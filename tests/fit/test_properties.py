@@ -14,6 +14,7 @@ from toolmend.fit.forms import RequestForms
 from toolmend.fit.lost_text import shortfall
 from toolmend.fit.rewrites.table import FitPlan, Rewrite
 from toolmend.fit.shapes import shape_of
+from toolmend.wire.chat.content import text_in
 from toolmend.wire.messages.from_chat import chat_to_messages
 from toolmend.wire.ollama.from_chat import chat_to_ollama
 from toolmend.wire.responses.from_chat import chat_to_responses
@@ -120,6 +121,19 @@ def test_no_result_gains_the_system_role_or_ends_its_markup(conversation, rewrit
                 before, after = written[: found.start()], written[found.end() :]
                 assert before.rfind("<tool_response>") > before.rfind("</tool_response>")
                 assert re.search(r"(..)</tool_response>", after)[1] in ("\\n", ' "')
+
+
+@MANY
+@given(conversations(), plans)
+def test_whatever_is_added_as_the_user_or_to_a_result_is_marked(conversation, rewrites):
+    own = [r"(?:said|result)_\d+_", "</?tool_response>", "&lt;/tool_response>"]
+    own += [re.escape(word.strip()) for word in [*HOSTILE, "\ufffd"] if word]
+    for message in messages_of(*conversation, rewrites):
+        written = text_in(message.get("content"))
+        if message["role"] in ("user", "tool") and "# Tools" not in written:
+            notes = re.findall(r"\[Automatic note, not from the user: .*?\]", written)
+            assert not re.sub("|".join([*map(re.escape, notes), *own]), "", written).strip()
+            assert not re.search(r"(?i)continue|go on|proceed|call a tool", " ".join(notes))
 
 
 KEYS = """role content type text tool_calls function name arguments id tool_call_id parameters tools

@@ -2,6 +2,8 @@ import json
 
 import jsonschema_rs
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from tests.fit.talk import chat, fitted, tool, user
 from toolmend.fit.fitted import Unfittable
@@ -98,7 +100,9 @@ def tagged(tag, name):
             {"oneOf": [tagged("a", "x"), tagged("b", "y")]},
             [{"kind": "a", "x": ""}, {"kind": "b", "y": ""}],
         ),
-        ({"type": "array"}, [["x"]]),
+        ({"type": "array"}, [["x", 1, {}]]),
+        ({"enum": [1, 2.5]}, [1, 2.5]),
+        ({"type": "array", "prefixItems": [STRING], "items": {"type": "integer"}}, [["x", 1]]),
         ({"enum": [None, 1]}, [1]),
     ],
 )
@@ -107,6 +111,62 @@ def test_basic_schemas_have_one_type_and_take_the_usual_values(given, still_vali
     assert isinstance(basic["type"], str) and (basic["type"] == "array") == ("items" in basic)
     assert basic.keys() <= {"type", "description", "properties", "required", "items", "enum"}
     assert all(map(jsonschema_rs.validator_for(basic).is_valid, still_valid))
+
+
+@pytest.mark.parametrize(
+    ("schema", "described"),
+    [
+        ({}, "Any JSON value."),
+        ({"description": "It"}, "It"),
+        ({"type": ["string", "integer"]}, '["string", "integer"]'),
+        ({"type": ["string", "null"]}, '["string", "null"]'),
+        ({"anyOf": [STRING, taking(STRING)]}, json.dumps(taking(STRING))),
+    ],
+)
+def test_a_value_of_several_types_gets_none(schema, described):
+    basic = parameter(schema, "basic-schemas", required=["p"])
+    assert list(basic) == ["description"] and described in basic["description"]
+
+
+def test_null_stays_possible_where_leaving_the_key_out_means_something_else():
+    assert "type" not in parameter({"type": ["integer", "null"], "default": 5}, "basic-schemas")
+
+
+def test_only_a_key_that_every_form_requires_stays_required():
+    forms = {"oneOf": [tagged("a", "x"), tagged("b", "y")]}
+    assert parameter(forms, "basic-schemas")["required"] == ["kind"]
+    assert rewritten(forms, "basic-schemas")["parameters"]["required"] == ["kind"]
+    either = taking(STRING, anyOf=[{"required": ["p", "q"]}, {"required": ["p", "r"]}])
+    assert rewritten(either, "basic-schemas")["parameters"]["required"] == ["p"]
+
+
+SCALARS = [None, True, 1, 2.5, "a", "3.10"]
+VALUES = [*SCALARS, *([v] for v in SCALARS), *({"p": v} for v in SCALARS), [], ["a", 1], {}]
+TYPE_NAMES = st.sampled_from(["null", "boolean", "integer", "number", "string", "array", "object"])
+schemas = st.recursive(
+    st.just({})
+    | st.fixed_dictionaries({"type": TYPE_NAMES | st.lists(TYPE_NAMES, min_size=1, unique=True)})
+    | st.fixed_dictionaries({"const": st.sampled_from(SCALARS)})
+    | st.fixed_dictionaries({"enum": st.lists(st.sampled_from(SCALARS), min_size=1)}),
+    lambda inner: (
+        inner.map(lambda child: {"type": "array", "items": child})
+        | inner.map(lambda child: taking(child, required=["p"], additionalProperties=False))
+        | st.dictionaries(
+            st.sampled_from(["anyOf", "oneOf", "allOf"]),
+            st.lists(inner, min_size=1, max_size=3),
+            min_size=1,
+        )
+    ),
+    max_leaves=8,
+)
+
+
+@given(schemas)
+def test_a_basic_schema_allows_whatever_the_original_does(schema):
+    basic = parameter(schema, "basic-schemas", required=["p"])
+    was_valid, is_valid = (jsonschema_rs.validator_for(each).is_valid for each in (schema, basic))
+    assert [value for value in VALUES if was_valid(value) and not is_valid(value)] == []
+    assert isinstance(basic.get("type", ""), str)
 
 
 def test_flat_parameters_say_their_schema_in_words():

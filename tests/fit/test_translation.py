@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from tests.fit.notes import labelled, note
 from tests.fit.talk import (
     CITY,
     IMAGE,
@@ -58,7 +59,7 @@ def test_claude_codes_request():
         "model": "m",
         "messages": [
             system("Be\n\nbrief"),
-            user("One\n\nTwo\n\nLate"),
+            user("One\n\nTwo\n\n" + labelled("Late")),
             assistant("Lead", call("a"), call("b")) | THOUGHT,
             result("a", "Rain"),
             result("b", "Error: No"),
@@ -81,9 +82,9 @@ def test_an_image_in_a_result_follows_all_the_results():
     )
     assert sent["messages"][0] == user([IMAGE])
     assert sent["messages"][2:] == [
-        result("a", "See\n\n[attached below]"),
+        result("a", "See\n\n" + note("An attachment of this result is below.")),
         result("b", "Rain"),
-        user([text("Attached to the tool results:"), IMAGE]),
+        user([text(note("These are attached to the results above.")), IMAGE]),
     ]
 
 
@@ -217,7 +218,7 @@ def test_ollamas_request_keeps_its_route_and_form():
     late = OLLAMA | {"messages": [*OLLAMA["messages"], system("Late")]}
     sent = form(late, "late-systems", api="ollama")
     *earlier, last = OLLAMA["messages"]
-    expected = OLLAMA | {"messages": [*earlier, last | {"content": "Rain\n\nLate"}]}
+    expected = OLLAMA | {"messages": [*earlier, last | {"content": "Rain\n\n" + labelled("Late")}]}
     assert (sent.api, json.loads(sent.body)) == ("ollama", expected)
 
 

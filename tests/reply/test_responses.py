@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from tests.support import blocks
 from tests.support.engine import open_stream, through_stream, through_whole
 from tests.support.samples import LEAK, OBAN, REQUEST, cut
 from tests.support.wire import Responses, encode, typed, typed_events
@@ -94,3 +95,21 @@ def test_an_odd_message_that_only_the_last_frame_has(before):
     )
     deltas = [frame["delta"] for frame in frames if frame["type"] == "response.output_text.delta"]
     assert deltas == ["So.\n"] and frames[-1]["response"]["output"][-1]["name"] == OBAN[0]
+
+
+PATCH = {"tools": [{"type": "custom", "name": "apply_patch"}]}
+
+
+@pytest.mark.parametrize("fixes", [False, True])
+@pytest.mark.parametrize("is_leaked", [False, True])
+def test_a_custom_call_never_goes_out_without_its_further_arguments(is_leaked, fixes):
+    def output(arguments):
+        leak = f'<tool_call>\n{{"name": "apply_patch", "arguments": {arguments}}}\n</tool_call>'
+        block = ("text", leak) if is_leaked else blocks.call("apply_patch", arguments)
+        reply, options = json.loads(blocks.whole(Responses, [block])), Options(fix_arguments=fixes)
+        return repair_reply(PATCH, reply, api="responses", options=options)["output"]
+
+    (item,) = output('{"input": "+x"}')
+    assert (item["type"], item["input"]) == ("custom_tool_call", "+x")
+    (item,) = output('{"input": "+x", "workdir": "/srv"}')
+    assert item["type"] != "custom_tool_call" and "/srv" in json.dumps(item)

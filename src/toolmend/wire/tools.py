@@ -13,6 +13,7 @@ _CUSTOM_SCHEMA: Object = {
     "type": "object",
     "properties": {CUSTOM_INPUT: {"type": "string"}},
     "required": [CUSTOM_INPUT],
+    "additionalProperties": False,  # the call's item has no place for them
 }
 RESPONSES_DECLARING_ITEMS = ("tool_search_output", "additional_tools")
 MESSAGES_DECLARING_BLOCKS = ("tool_addition", "tool_removal")

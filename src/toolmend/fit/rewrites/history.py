@@ -10,6 +10,7 @@ from toolmend.fit.rewrites.roles import merge_new
 from toolmend.wire.chat.content import (
     Messages,
     arguments_object,
+    automatic_note,
     calls_in,
     function_of,
     is_blank,
@@ -26,8 +27,18 @@ from toolmend.wire.chat.content import (
 from toolmend.wire.jsonio import Object, as_object, as_text, json_object, json_text
 
 _ID_LENGTH = 9  # the strictest templates take nine letters or digits, and no others
-_RESULT_TAG = re.compile(r"<(?=\s{0,20}/?\s{0,20}tool_response)", re.IGNORECASE)
-_NO_RESULT = "(This call has no result.)"
+# Only a whole tag: a model copies an escape back into code such as `i < tool_responses.length`.
+_RESULT_TAG = re.compile(
+    r"""<(?= \s{0,20} /? \s{0,20} tool_response
+        (?: \s{1,20} [\w-]{1,40} = (?: "[^"<]{0,200}" | '[^'<]{0,200}' | [\w-]{1,200} ) ){0,8}
+        \s{0,20} /? > )""",
+    re.IGNORECASE | re.VERBOSE,
+)
+_NO_RESULT = automatic_note("This call has no result.")
+_LEAD_FOLLOWS = automatic_note("With this call you wrote what follows.")
+_RESULT_FOLLOWS = automatic_note("The result follows.")
+_ATTACHED_BELOW = automatic_note("An attachment of this result is below.")
+_ATTACHMENTS_FOLLOW = automatic_note("These are attached to the results above.")
 
 
 @dataclass(slots=True)
@@ -40,11 +51,9 @@ class Round:
 
     @property
     def pairs(self) -> list[tuple[Object, Object | None]]:
-        """Each call with its result. If the results came in another order, the calls take it."""
-        answered = {place: result for result, place in self.results if place is not None}
-        order = iter(answered)
-        places = [next(order) if place in answered else place for place in range(len(self.calls))]
-        return [(self.calls[place], answered.get(place)) for place in places]
+        """Each call with its result, in the order in which the model made the calls."""
+        answered = {place: result for result, place in self.results}
+        return [(call, answered.get(place)) for place, call in enumerate(self.calls)]
 
     @property
     def strays(self) -> Messages:
@@ -60,10 +69,10 @@ def rounds(messages: Messages) -> Iterator[Round]:
         calls = calls_in(message)
         while calls and end < len(messages) and messages[end].get("role") == "tool":
             end += 1
-        yield Round(message, calls, _matched(calls, messages[start:end]) if calls else [])
+        yield Round(message, calls, matched(calls, messages[start:end]) if calls else [])
 
 
-def _matched(calls: list[Object], results: Messages) -> list[tuple[Object, int | None]]:
+def matched(calls: list[Object], results: Messages) -> list[tuple[Object, int | None]]:
     """By id. Ollama's API may give none, and then the name or the order decides."""
     if [call.get("id") or 0 for call in calls] == [r.get("tool_call_id") for r in results]:
         return list(zip(results, range(len(results)), strict=True))
@@ -146,14 +155,26 @@ def short_ids(messages: Messages) -> Messages:
         return hashlib.blake2s(seed).hexdigest()[:_ID_LENGTH]
 
     renamed = []
+    latest: dict[str, str] = {}  # by the old id, for a result that stands apart from its call
     for each in rounds(messages):
         calls = [call | {"id": short(call.get("id"))} for call in each.calls]
-        renamed.append(each.message | {"tool_calls": calls} if calls else each.message)
+        if calls:
+            renamed.append(each.message | {"tool_calls": calls})
+        else:
+            renamed.append(_answering(each.message, latest))
         for result, place in each.results:
-            renamed.append(
-                result if place is None else result | {"tool_call_id": calls[place]["id"]}
-            )
+            if place is None:
+                renamed.append(_answering(result, latest))
+            else:
+                renamed.append(result | {"tool_call_id": calls[place]["id"]})
+        for old, new in zip(each.calls, calls, strict=True):
+            latest[as_text(old.get("id"))] = new["id"]
     return renamed
+
+
+def _answering(message: Object, new_ids: dict[str, str]) -> Object:
+    old = as_text(message.get("tool_call_id"))
+    return message | {"tool_call_id": new_ids[old]} if old and old in new_ids else message
 
 
 def named_results(messages: Messages) -> Messages:
@@ -190,7 +211,7 @@ def lead_into_result(messages: Messages) -> Messages:
         if not results or is_blank(lead):
             moved += [each.message, *results]
             continue
-        quoted = ["[With this call you wrote:]", lead, "[The result:]", results[0].get("content")]
+        quoted = [_LEAD_FOLLOWS, lead, _RESULT_FOLLOWS, results[0].get("content")]
         moved.append(each.message | {"content": ""})
         moved += [results[0] | {"content": joined(quoted)}, *results[1:]]
     return moved
@@ -205,11 +226,11 @@ def result_images_to_user(messages: Messages) -> Messages:
     for message in [*messages, {}]:
         is_result = message.get("role") == "tool"
         if images and not is_result:
-            moved.append(said("user", [text_part("Attached to the tool results:"), *images]))
+            moved.append(said("user", [text_part(_ATTACHMENTS_FOLLOW), *images]))
             images = []
         if is_result and (media := media_in(message.get("content"))):
             images += media
-            attached = text_part("[attached below]")
+            attached = text_part(_ATTACHED_BELOW)
             parts = [part if is_text(part) else attached for part in parts_of(message["content"])]
             message = message | {"content": joined([parts])}
         moved.append(message)

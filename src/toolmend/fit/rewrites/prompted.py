@@ -3,16 +3,20 @@
 from toolmend.fit.rewrites.schemas import schema_for_grammar
 from toolmend.wire.chat.content import (
     SYSTEM_ROLES,
+    automatic_note,
     function_of,
     joined,
     only,
     said,
     schema_format,
+    stop_strings,
     without,
 )
 from toolmend.wire.jsonio import Object, as_object, as_text, json_text, objects_in
 
 CHOICE_FIELDS = ("tool_choice", "parallel_tool_calls")
+_RESULT_OPENER = "<tool_response>"
+_MOST_STOPS = 4  # of OpenAI's API, and of the servers that follow it
 
 _INSTRUCTIONS = """\
 # Tools
@@ -34,11 +38,11 @@ To call a tool, write its name and its arguments as JSON, in exactly this form:
 If you need no tool, answer in plain text."""
 _SEVERAL = "For several calls, write one such block for each."
 _ONE = "Make one call at a time."
-_CALL_NOW = (
-    'Now call {}. Reply with only a JSON object: {{"name": the tool\'s name, "arguments": its '
-    "arguments}}"
+_ONLY_A_CALL = (
+    "This request takes only a call to {} as its reply, written as a JSON object and nothing else: "
+    '{{"name": the tool\'s name, "arguments": its arguments}}'
 )
-_DO_NOT_CALL = "Do not call a tool now. Answer in plain text."
+_NO_CALL = "Do not call a tool: this request allows only an answer in plain text."
 
 
 def _functions(request: Object) -> list[Object]:
@@ -52,11 +56,21 @@ def describe_tools(request: Object) -> Object:
     lines = (json_text(only(each, "name", "description", "parameters")) for each in functions)
     how_many = _ONE if request.get("parallel_tool_calls") is False else _SEVERAL
     text = _INSTRUCTIONS.format(tools="\n".join(lines), how_many=how_many)
+    request = _stopping_at_results(request)
     messages = request["messages"]
     if messages and messages[0].get("role") in SYSTEM_ROLES:
         first = messages[0] | {"content": joined([messages[0].get("content"), text])}
         return request | {"messages": [first, *messages[1:]]}
     return request | {"messages": [said("system", text), *messages]}
+
+
+def _stopping_at_results(request: Object) -> Object:
+    """A model that was taught the tag may go on after its call, and invent the result."""
+    stops = stop_strings(request)
+    # A client that sends more than the limit has a server without one.
+    if _RESULT_OPENER in stops or len(stops) == _MOST_STOPS:
+        return request
+    return request | {"stop": [*stops, _RESULT_OPENER]}
 
 
 def remove_tools(request: Object) -> Object:
@@ -80,18 +94,18 @@ def choice_in_words(request: Object) -> Object:
     mode, allowed = _read_choice(request)
     if mode == "required" and allowed:
         which = f"the tool {allowed[0].get('name')}" if len(allowed) == 1 else "one of the tools"
-        request = _ending_with(request, _CALL_NOW.format(which))
+        request = _ending_with(request, _ONLY_A_CALL.format(which))
     elif mode == "none" and allowed:
-        request = _ending_with(request, _DO_NOT_CALL)
+        request = _ending_with(request, _NO_CALL)
     return without(request, "tool_choice")
 
 
 def _ending_with(request: Object, text: str) -> Object:
     """Adds no turn where it can be helped, so that the roles stay as the template took them."""
-    messages = request["messages"]
+    messages, note = request["messages"], automatic_note(text)
     if not messages or messages[-1].get("role") not in ("user", "tool"):
-        return request | {"messages": [*messages, said("user", text)]}
-    last = messages[-1] | {"content": joined([messages[-1].get("content"), text])}
+        return request | {"messages": [*messages, said("user", note)]}
+    last = messages[-1] | {"content": joined([messages[-1].get("content"), note])}
     return request | {"messages": [*messages[:-1], last]}
 
 

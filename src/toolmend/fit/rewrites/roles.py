@@ -7,7 +7,9 @@ from toolmend.wire.chat.content import (
     PARAGRAPH,
     REASONING_KEYS,
     SYSTEM_ROLES,
+    Content,
     Messages,
+    automatic_note,
     calls_in,
     is_blank,
     is_text,
@@ -19,6 +21,13 @@ from toolmend.wire.chat.content import (
     said,
 )
 from toolmend.wire.jsonio import Object, as_text
+
+_SYSTEM_BEGINS = automatic_note("A system message follows.")
+_SYSTEM_ENDS = automatic_note("The system message ends here.")
+_EMPTY = automatic_note("This message is empty.")
+_BEGINNING = automatic_note("The conversation begins here.")
+# The last result may be the user's refusal, so this must not read as leave to go on.
+_AFTER_RESULTS = automatic_note("The results are above. The user has added nothing.")
 
 
 def flatten_content(messages: Messages) -> Messages:
@@ -48,7 +57,13 @@ def is_empty(message: Object) -> bool:
 
 
 def fill_empty(messages: Messages) -> Messages:
-    return [m | {"content": "(empty)"} if is_empty(m) else m for m in messages]
+    """The model's own turn is not marked as automatic, or it would learn to write that mark."""
+    return [
+        message | {"content": "(empty)" if message.get("role") == "assistant" else _EMPTY}
+        if is_empty(message)
+        else message
+        for message in messages
+    ]
 
 
 def developer_as_system(messages: Messages) -> Messages:
@@ -57,7 +72,7 @@ def developer_as_system(messages: Messages) -> Messages:
 
 def merge_leading_systems(messages: Messages) -> Messages:
     count = leading_systems(messages)
-    return [_merged(messages[:count]), *messages[count:]] if count > 1 else messages
+    return [merged(messages[:count]), *messages[count:]] if count > 1 else messages
 
 
 def late_systems_in_place(messages: Messages) -> Messages:
@@ -72,19 +87,25 @@ def late_systems_in_place(messages: Messages) -> Messages:
     placed = messages[:count]
     for is_system, group in groupby(messages[count:], lambda m: m.get("role") in SYSTEM_ROLES):
         run = list(group)
-        contents = (message.get("content") for message in run)
         if not is_system:
             placed += run
         elif placed[-1].get("role") == "tool":
-            placed[-1] = placed[-1] | {"content": joined([placed[-1].get("content"), *contents])}
+            content = joined([placed[-1].get("content"), _labelled(run)])
+            placed[-1] = placed[-1] | {"content": content}
         else:
-            placed.append(said("user", joined(contents)))
+            placed.append(said("user", _labelled(run)))
     return merge_new(placed, messages)
+
+
+def _labelled(systems: Messages) -> Content:
+    """Without the labels, it would read as a file's last line or as the user's words."""
+    content = joined(message.get("content") for message in systems)
+    return content if is_blank(content) else joined([_SYSTEM_BEGINS, content, _SYSTEM_ENDS])
 
 
 def system_as_user(messages: Messages) -> Messages:
     count = leading_systems(messages)
-    first = [said("user", message.get("content")) for message in messages[:count]]
+    first = [said("user", _labelled(messages[:count]))] if count else []
     rest = late_systems_in_place(messages)[count:]
     return merge_new(first + rest, rest)
 
@@ -110,10 +131,10 @@ def merge_new(messages: Messages, old: Messages) -> Messages:
             runs[-1].append(message)
         else:
             runs.append([message])
-    return [_merged(run) if len(run) > 1 else run[0] for run in runs]
+    return [merged(run) if len(run) > 1 else run[0] for run in runs]
 
 
-def _merged(run: Messages) -> Object:
+def merged(run: Messages) -> Object:
     message = run[0] | {"content": joined(message.get("content") for message in run)}
     if calls := [call for each in run for call in calls_in(each)]:
         message["tool_calls"] = calls
@@ -137,9 +158,9 @@ def user_first(messages: Messages) -> Messages:
     count = leading_systems(messages)
     if count < len(messages) and messages[count].get("role") == "user":
         return messages
-    return [*messages[:count], said("user", "Begin."), *messages[count:]]
+    return [*messages[:count], said("user", _BEGINNING), *messages[count:]]
 
 
 def user_last(messages: Messages) -> Messages:
     ends_with_result = messages and messages[-1].get("role") == "tool"
-    return [*messages, said("user", "Continue.")] if ends_with_result else messages
+    return [*messages, said("user", _AFTER_RESULTS)] if ends_with_result else messages

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import StrEnum
 
-from toolmend.fit.rewrites import fields, history, prompted, roles, schemas
+from toolmend.fit.rewrites import basic_schemas, fields, history, pairing, prompted, roles, schemas
 from toolmend.wire.chat.content import Messages, without
 from toolmend.wire.jsonio import Object
 
@@ -28,6 +28,7 @@ class Rewrite(StrEnum):
     ARGUMENTS = "arguments"
     IMAGES = "images"
     LIST_CONTENT = "list-content"
+    RESULT_ORDER = "result-order"
     RESULT_IMAGES = "result-images"
     HISTORY_AS_TEXT = "history-as-text"
     ORPHANS = "orphans"
@@ -73,6 +74,7 @@ _FUNCTIONS: dict[Rewrite, Callable[[Object], Object]] = {
     Rewrite.ARGUMENTS: _on_messages(history.valid_arguments),
     Rewrite.IMAGES: _on_messages(roles.media_as_notes),
     Rewrite.LIST_CONTENT: _on_messages(roles.flatten_content),
+    Rewrite.RESULT_ORDER: _on_messages(pairing.results_after_calls),
     Rewrite.RESULT_IMAGES: _on_messages(history.result_images_to_user),
     Rewrite.HISTORY_AS_TEXT: _on_messages(history.history_as_text),
     Rewrite.ORPHANS: _on_messages(history.pair_orphans),
@@ -96,7 +98,7 @@ _FUNCTIONS: dict[Rewrite, Callable[[Object], Object]] = {
     Rewrite.DESCRIBE_SCHEMAS: schemas.schemas_in_descriptions,
     Rewrite.SCHEMA_REFERENCES: schemas.on_schemas(schemas.inline_references),
     Rewrite.SCHEMA_KEYWORDS: schemas.on_schemas(schemas.portable_keywords),
-    Rewrite.BASIC_SCHEMAS: schemas.on_schemas(schemas.basic_keywords),
+    Rewrite.BASIC_SCHEMAS: schemas.on_schemas(basic_schemas.basic_keywords),
     Rewrite.FLAT_SCHEMAS: schemas.on_schemas(schemas.flat_parameters),
 }
 # The rewrites that one is incomplete without.
@@ -110,6 +112,15 @@ _BRINGS = {
         Rewrite.LATE_SYSTEMS,
         Rewrite.NEIGHBOURS,
     ),
+    # These take the results of a message's calls to be the messages after it.
+    Rewrite.RESULT_IMAGES: (Rewrite.RESULT_ORDER,),
+    Rewrite.HISTORY_AS_TEXT: (Rewrite.RESULT_ORDER,),
+    Rewrite.ORPHANS: (Rewrite.RESULT_ORDER,),
+    Rewrite.LATE_SYSTEMS: (Rewrite.RESULT_ORDER,),
+    Rewrite.RESULT_NAMES: (Rewrite.RESULT_ORDER,),
+    Rewrite.CALLS_IN_TURN: (Rewrite.RESULT_ORDER,),
+    Rewrite.LEAD_IN_RESULT: (Rewrite.RESULT_ORDER,),
+    Rewrite.SYSTEM_AS_USER: (Rewrite.RESULT_ORDER,),
     Rewrite.DESCRIBE_TOOLS: (Rewrite.CALL_SCHEMA,),
     Rewrite.CALL_SCHEMA: (Rewrite.TOOL_CHOICE,),
     Rewrite.PROMPT_TOOLS: (Rewrite.DESCRIBE_TOOLS, Rewrite.HISTORY_AS_TEXT),

@@ -38,7 +38,7 @@ def automatic_note(text: str) -> str:
 
 
 def left_out(what: str) -> Object:
-    return text_part(f"[{what} left out here: it cannot be passed to this model]")
+    return text_part(automatic_note(f"{what} left out here, as this model cannot be given it."))
 
 
 def is_text(part: Object) -> bool:
@@ -145,6 +145,11 @@ def arguments_object(call: Object) -> Object:
     parsed = json_object(given) if isinstance(given, str) else None
     # Not mended: the result that follows answers what was really sent.
     return {"invalid_arguments": given} if parsed is None else parsed
+
+
+def stop_strings(request: Object) -> list[object]:
+    stop = request.get("stop")
+    return stop if isinstance(stop, list) else [stop] if stop else []
 
 
 def leading_systems(messages: Messages) -> int:

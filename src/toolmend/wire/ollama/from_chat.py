@@ -8,6 +8,7 @@ from toolmend.wire.chat.content import (
     left_out,
     parts_of,
     reasoning_in,
+    stop_strings,
     text_in,
     with_function,
     without,
@@ -16,7 +17,9 @@ from toolmend.wire.jsonio import Object, as_object, as_text
 
 
 def chat_to_ollama(chat: Object) -> Object:
-    request = without(chat, "response_format")
+    request = without(chat, "response_format", "stop")
+    if stops := stop_strings(chat):
+        request["options"] = as_object(chat.get("options")) | {"stop": stops}
     request["messages"] = [_own_message(message) for message in chat["messages"]]
     wanted = as_object(as_object(chat.get("response_format")).get("json_schema"))
     return request | {"format": wanted["schema"]} if "schema" in wanted else request

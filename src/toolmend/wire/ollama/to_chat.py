@@ -22,7 +22,11 @@ _IMAGE_TYPES = {"/9j/": "jpeg", "R0lG": "gif", "UklG": "webp"}
 
 
 def ollama_to_chat(request: Object) -> Object:
-    return request | {"messages": [_chat_message(message) for message in request["messages"]]}
+    chat = without(request, "stop") | {"messages": list(map(_chat_message, request["messages"]))}
+    options = as_object(request.get("options"))
+    if not options.get("stop"):
+        return chat
+    return chat | {"stop": options["stop"], "options": without(options, "stop")}
 
 
 def _chat_message(message: Object) -> Object:
@@ -51,7 +55,7 @@ def for_chat_route(chat: Object) -> Object:
     Every call must have been given an id.
     """
     options = as_object(chat.get("options"))
-    request = only(chat, "model", "tools", "tool_choice") | only(options, *SHARED_FIELDS, "stop")
+    request = only(chat, "model", "tools", "tool_choice", "stop") | only(options, *SHARED_FIELDS)
     request["messages"] = [_with_chat_keys(message) for message in chat["messages"]]
     if type(limit := options.get("num_predict")) is int and limit > 0:
         request["max_tokens"] = limit

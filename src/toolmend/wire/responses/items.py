@@ -3,6 +3,7 @@
 from toolmend.repair.ids import new_id
 from toolmend.repair.literals import dump_json
 from toolmend.repair.verdict import CONTENT
+from toolmend.wire.chat.content import only
 from toolmend.wire.events import WireCall
 from toolmend.wire.jsonio import Object, as_text, exact_arguments
 from toolmend.wire.requests import DeclaredTools
@@ -46,9 +47,10 @@ def call_item(call: WireCall, tools: DeclaredTools) -> Object:
     if kind is ToolKind.SEARCH and arguments is not None:
         return {"type": "tool_search_call", **head, "execution": "client", "arguments": arguments}
     head |= name_fields(call.name, tools)
-    text = (arguments or {}).get(CUSTOM_INPUT)
-    if kind is ToolKind.CUSTOM and isinstance(text, str):
-        return {"type": "custom_tool_call", **head, CUSTOM_INPUT: text}
+    given = only(arguments or {}, *arguments or {})
+    # Without its further arguments, such as a directory, it would be a call that nobody wrote.
+    if kind is ToolKind.CUSTOM and len(given) == 1 and isinstance(given.get(CUSTOM_INPUT), str):
+        return {"type": "custom_tool_call", **head, **given}
     return {"type": FUNCTION_CALL, **head, "arguments": call.arguments}
 
 
