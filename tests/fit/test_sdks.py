@@ -8,8 +8,11 @@ import pytest
 from tests.fit.clients import WORDS, take_turn
 from tests.fit.strict import refuses_tools
 from tests.fit.talk import call, user
-from tests.support.upstream import HOST
-from tests.support.wire import WIRES
+from tests.support import say_gguf
+from tests.support.samples import REQUEST
+from tests.support.servers import llama_server
+from tests.support.upstream import HOST, metrics_of, send
+from tests.support.wire import WIRES, Responses, encode
 
 CALLS = [("weather", {"city": "Paris"}), ("weather", {"city": "Bonn"})]
 every_api = pytest.mark.parametrize("wire", WIRES)
@@ -55,3 +58,22 @@ def test_counting_tokens(server, proxy, settings):
         request = {"model": "m", "system": "Be brief", "messages": [user("One two three")]}
         counted = client.messages.count_tokens(**request).input_tokens
         assert counted == client.messages.create(**request, max_tokens=9).usage.input_tokens
+
+
+@pytest.mark.servers
+@both_ways
+@pytest.mark.parametrize(("limit", "retries"), [("3", 0), ("99", 1)], ids=["cut off", "finished"])
+def test_thinking_that_llama_server_cuts_off_is_no_empty_turn(proxy, stream, limit, retries):
+    template = say_gguf.CHATML.replace(
+        "{{ m.content }}",
+        "{% if m.reasoning_content %}<think>\n{{ m.reasoning_content }}\n</think>{% endif %}"
+        "{{ m.content }}",
+    )
+    with llama_server(
+        "<think>\nLet me ponder for a while\n</think>", template, "-n", limit
+    ) as real:
+        port = proxy(upstream=real.url, retries=1)
+        request = Responses.request(REQUEST) | {"stream": stream}
+        assert b"reasoning_text" in send(port, "POST", Responses.path, encode(request)).read()
+        failures = [name for name in metrics_of(port) if name.startswith("failed_attempts_total")]
+        assert len(failures) == retries

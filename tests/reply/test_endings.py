@@ -1,15 +1,32 @@
 """A stream that failed, or did not end, is never repaired or made to look finished."""
 
 import json
+import re
 
 import pytest
 
 from tests.support import blocks
 from tests.support.engine import open_stream, through_stream, through_whole
 from tests.support.samples import LEAK, OBAN, REQUEST
-from tests.support.wire import DONE, USAGE, Chat, Messages, Ollama, Responses, data_of, encode
+from tests.support.wire import (
+    DONE,
+    USAGE,
+    WIRES,
+    Chat,
+    Messages,
+    Ollama,
+    Responses,
+    data_of,
+    encode,
+)
+from toolmend import Options
 from toolmend.repair.verdict import Ending
+from toolmend.reply.handling import Handling
 from toolmend.reply.offline import repair_recorded
+from toolmend.reply.stream import ReplyStream
+from toolmend.reply.whole import repair_body
+from toolmend.wire.events import Stop
+from toolmend.wire.registry import APIS
 
 ROLE = {"role": "assistant"}
 REPLIES = pytest.mark.parametrize("reply", [[("text", LEAK)], [blocks.call()]])
@@ -83,3 +100,98 @@ def test_a_repeated_role_is_no_repair():
 def test_a_whole_ollama_reply_that_is_not_done_is_cut_off():
     body = Ollama.line({"content": LEAK})
     assert through_whole(body, Ollama) == body
+
+
+def ended(wire, reply, reason, streamed):
+    """The reply's bytes, with the server's word for its end replaced."""
+    sent = b"".join(blocks.frames(wire, reply)) if streamed else blocks.whole(wire, reply)
+    key = {Chat: "finish_reason", Messages: "stop_reason", Ollama: "done_reason"}.get(wire)
+    if key:
+        return re.sub(f'("{key}": )"\\w+"'.encode(), f'\\1"{reason}"'.encode(), sent)
+    return re.sub(rb'("response", "status": )"completed"', f'\\1"{reason}"'.encode(), sent)
+
+
+def outcome_of(wire, sent, streamed):
+    api = APIS[wire.name]
+    request = api.read_request(encode(wire.request(REQUEST)))
+    handling = Handling(Options(fix_arguments=True))
+    if not streamed:
+        return repair_body(api, sent, request, handling).outcome
+    stream = ReplyStream(api, request, handling)
+    stream.feed(sent)
+    stream.close(Ending.CLEAN)
+    return stream.outcome()
+
+
+EVERY_API = pytest.mark.parametrize("wire", WIRES, ids=lambda wire: wire.name)
+BOTH_WAYS = pytest.mark.parametrize("streamed", [False, True])
+
+
+@REPLIES
+@EVERY_API
+@BOTH_WAYS
+@pytest.mark.parametrize("reason", ["function_call", "tool_call", "end_turn", "STOP", "novel"])
+def test_an_unusual_finish_reason_loses_no_complete_call(wire, streamed, reply, reason):
+    sent = ended(wire, reply, reason, streamed)
+    turn = outcome_of(wire, sent, streamed).turn()
+    assert reason.encode() in sent and turn.stop is Stop.CALLS
+    assert [(call.name, json.loads(call.arguments)) for call in turn.calls] == [OBAN]
+
+
+@REPLIES
+@pytest.mark.parametrize("wire", [Chat, Messages])
+@pytest.mark.parametrize("reason", ["tool_call", "novel"])
+def test_the_client_gets_its_own_word_for_calls(wire, reply, reason):
+    whole = wire.read_whole(through_whole(ended(wire, reply, reason, False), wire))
+    streamed = wire.read_stream(through_stream([ended(wire, reply, reason, True)], wire))
+    assert (whole.calls, whole.finish) == (streamed.calls, streamed.finish) == ([OBAN], wire.called)
+
+
+@EVERY_API
+@BOTH_WAYS
+@pytest.mark.parametrize(
+    ("reason", "stop"),
+    [("novel", Stop.ANSWER), ("repetition", Stop.LENGTH), ("content_filter", Stop.FILTERED)],
+)
+def test_only_a_filter_is_a_refusal(wire, streamed, reason, stop):
+    sent = ended(wire, [("text", "So.")], reason, streamed)
+    outcome = outcome_of(wire, sent, streamed)
+    assert (outcome.turn().stop, outcome.has_failed) == (stop, False)
+    assert (through_stream([sent], wire) if streamed else through_whole(sent, wire)) == sent
+
+
+@REPLIES
+@EVERY_API
+@BOTH_WAYS
+def test_an_aborted_reply_has_failed(wire, streamed, reply):
+    outcome = outcome_of(wire, ended(wire, reply, "abort", streamed), streamed)
+    assert outcome.has_failed and not outcome.turn().calls
+
+
+@BOTH_WAYS
+@pytest.mark.parametrize(
+    "half",
+    [("text", LEAK.removesuffix("</tool_call>")), blocks.call(arguments='{"port": "Oban"')],
+)
+def test_an_unknown_reason_completes_no_call(streamed, half):
+    assert outcome_of(Chat, ended(Chat, [half], "stop", streamed), streamed).turn().calls
+    assert not outcome_of(Chat, ended(Chat, [half], "novel", streamed), streamed).turn().calls
+
+
+@BOTH_WAYS
+@pytest.mark.parametrize(
+    ("block", "is_cut"),
+    [
+        (("thought", "Let me think about th"), True),
+        (("text", "<think>Let me think about th"), True),
+        (("thought", "That is all.\n"), False),
+        (("text", "<think>That is all.</think>"), False),
+        (("thought", LEAK), False),
+        (("text", "An answer"), False),
+    ],
+)
+def test_thinking_that_just_stops_was_cut_off_if_the_server_cannot_say_so(streamed, block, is_cut):
+    sent = ended(Responses, [block], "completed", streamed)
+    assert outcome_of(Responses, sent, streamed).is_complete
+    outcome = outcome_of(Responses, sent.replace(b'"incomplete_details": null, ', b""), streamed)
+    assert (outcome.is_complete, outcome.has_failed) == (not is_cut, False)

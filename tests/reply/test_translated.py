@@ -1,6 +1,7 @@
 """A Chat Completions reply, written anew in each API."""
 
 import json
+import re
 
 import pytest
 from hypothesis import given
@@ -129,3 +130,14 @@ def test_the_only_choice_may_have_any_number(wire):
     frames = [b": hello\n\n", *(f.replace(b'"index": 0', b'"index": 1') for f in frames)]
     seen = wire.read_stream(translated(wire, frames))
     assert (seen.text, seen.calls) == ("So.\n", [OBAN])
+
+
+def test_an_aborted_reply_is_an_error_and_no_refusal(wire):
+    got = translated(wire, Chat.stream(["So."], finish="abort"))
+    assert b"did not finish its reply" in got and not re.search(b"refusal|content_filter", got)
+
+
+@pytest.mark.parametrize(("reason", "like"), [("novel", "stop"), ("repetition", "length")])
+def test_other_finish_reasons_are_told_as_the_nearest(wire, reason, like):
+    odd, usual = (translated(wire, Chat.stream(["So."], finish=each)) for each in (reason, like))
+    assert wire.read_stream(odd) == wire.read_stream(usual) and b"content_filter" not in odd

@@ -5,8 +5,10 @@ from collections.abc import Mapping
 from toolmend.repair.verdict import CONTENT, Ending
 from toolmend.reply.texts import FieldText, from_bytes
 from toolmend.wire.chat.encode import FINISH_REASONS
-from toolmend.wire.events import CallPiece, End
+from toolmend.wire.events import CallPiece, End, Stop
 from toolmend.wire.jsonio import Object, decode_arguments
+
+_RECORDED_REASONS = FINISH_REASONS | {Stop.ABORTED: "abort", Stop.UNKNOWN: "unknown"}
 
 
 def recorded_texts(fields: Mapping[str, FieldText], ending: Ending) -> Object:
@@ -23,7 +25,7 @@ def recorded_calls(
     pieces: list[CallPiece], end: End | None, mends: set[str], is_whole: bool
 ) -> Object:
     role = {} if "role" in mends else {"role": "assistant"}
-    finish = {"finish_reason": FINISH_REASONS[end.stop] if end else None}
+    finish = {"finish_reason": _RECORDED_REASONS[end.stop] if end else None}
     calls = list(map(_recorded_piece, pieces))
     if is_whole:
         return {"message": role | {"tool_calls": calls}} | finish

@@ -45,12 +45,14 @@ class Outcome(Struct, frozen=True):
     @property
     def is_complete(self) -> bool:
         """Whether the model finished by itself, and all that it wrote has arrived."""
-        return self.error is None and self.choice.ending in (Ending.CLEAN, Ending.UNCERTAIN)
+        is_over = self.error is None and self.choice.ending in (Ending.CLEAN, Ending.UNCERTAIN)
+        return is_over and not _ends_in_mid_thought(self.choice)
 
     @property
     def has_failed(self) -> bool:
         """Whether something other than the model or a limit ended it."""
-        return self.choice.end is None and not self.is_complete
+        end = self.choice.end
+        return not self.is_complete if end is None else end.stop is Stop.ABORTED
 
     @property
     def is_replaceable(self) -> bool:
@@ -61,11 +63,11 @@ class Outcome(Struct, frozen=True):
 
     def turn(self) -> Turn:
         """The repaired reply. One that was cut off has no calls, as agents would run them."""
-        choice = self.choice
+        choice, end = self.choice, self.choice.end
         calls = choice.calls if self.is_complete else ()
         stop = Stop.CALLS if calls else Stop.ANSWER
         if not self.is_complete:
-            stop = Stop.OTHER if choice.end and choice.end.stop is Stop.OTHER else Stop.LENGTH
+            stop = Stop.FILTERED if end and end.stop is Stop.FILTERED else Stop.LENGTH
         # Some servers send the same reasoning under two names.
         reasoning = next((name for name in choice.fields if name != CONTENT), "")
         return Turn(
@@ -74,5 +76,19 @@ class Outcome(Struct, frozen=True):
             text=choice.kept_text(CONTENT),
             calls=calls,
             stop=stop,
+            stop_sequence=end.sequence if end and stop is Stop.ANSWER else "",
             usage=self.usage,
         )
+
+
+def _ends_in_mid_thought(choice: Choice) -> bool:
+    """The only sign of a limit, where the server has no way to report one."""
+    if choice.end is None or choice.end.is_certain or choice.verdict.calls:
+        return False
+    if choice.structured or choice.has_foreign_call or choice.has_other_block:
+        return False
+    texts = {name: field.written for name, field in choice.fields.items() if field.written}
+    if answer := texts.pop(CONTENT, b"").strip():
+        return answer.startswith(b"<think>") and b"</think>" not in answer
+    # Models end the line before they close their thinking, and llama.cpp keeps that line's end.
+    return any(not thought.endswith(b"\n") for thought in texts.values())

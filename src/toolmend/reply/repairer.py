@@ -158,9 +158,7 @@ class Repairer:
         if self.stage is not EndStage.OVER:
             self.stage = EndStage.STOPPED
         if choice.ending is None:
-            ending = Ending.CLEAN if end.is_certain else Ending.UNCERTAIN
-            is_cut = end.stop in (Stop.LENGTH, Stop.OTHER)
-            self.observations += choice.settle(Ending.CUT if is_cut else ending, end)
+            self.observations += choice.settle(_ending_of(choice, end), end)
         return [choice.end_mark(end)]
 
     def _read_over(self) -> list[Mark]:
@@ -241,3 +239,12 @@ class Repairer:
                 self._finales_sent.add(index)
                 edits.append(choice.finale(None))
         return edits
+
+
+def _ending_of(choice: Choice, end: End) -> Ending:
+    if end.stop is Stop.UNKNOWN:  # it may be a cut-off, so only what is complete counts
+        has_half_a_call = choice.structured and not choice.structured.are_complete()
+        return Ending.CUT if has_half_a_call else Ending.UNCERTAIN
+    if end.stop not in (Stop.ANSWER, Stop.CALLS):
+        return Ending.CUT
+    return Ending.CLEAN if end.is_certain else Ending.UNCERTAIN

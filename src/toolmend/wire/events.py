@@ -12,8 +12,10 @@ class Stop(Enum):
 
     ANSWER = auto()
     CALLS = auto()
-    LENGTH = auto()
-    OTHER = auto()  # a content filter, a pause, or a reason that is not known
+    LENGTH = auto()  # any limit cut it off
+    FILTERED = auto()
+    ABORTED = auto()  # the server gave up, so the reply has failed
+    UNKNOWN = auto()  # the server's word for it is not known
 
 
 class Text(Struct, frozen=True, gc=False):
@@ -79,15 +81,17 @@ class End(Struct, frozen=True, gc=False):
     place: Place = ()
     is_certain: bool = True  # the server has a way to say that it cut the reply off
     choice: int = 0
+    sequence: str = ""  # the stop string that ended it, if the server names it
 
 
 class Usage(Struct, frozen=True, gc=False):
-    """Token counts. `prompt` includes `cached`, and `completion` includes `reasoning`."""
+    """Token counts. `prompt` includes both kinds of cached ones, and `completion` `reasoning`."""
 
     prompt: int = 0
     completion: int = 0
     cached: int = 0
     reasoning: int = 0
+    newly_cached: int = 0
 
     def __add__(self, other: "Usage") -> "Usage":
         return Usage(*(getattr(self, n) + getattr(other, n) for n in self.__struct_fields__))
@@ -148,7 +152,8 @@ class Turn(Struct, frozen=True, kw_only=True):
     reasoning: str = ""
     text: str = ""
     calls: tuple[WireCall, ...] = ()
-    stop: Stop = Stop.ANSWER
+    stop: Stop = Stop.ANSWER  # never ABORTED or UNKNOWN, which no API can write
+    stop_sequence: str = ""
     usage: Usage | None = None
 
     @property

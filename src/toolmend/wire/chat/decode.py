@@ -7,7 +7,7 @@ import msgspec
 from toolmend.repair.literals import dump_json
 from toolmend.repair.verdict import CONTENT
 from toolmend.wire.chat.edit import ChatEditor, ChatSeen
-from toolmend.wire.chat.encode import DONE
+from toolmend.wire.chat.encode import DONE, FINISH_REASONS
 from toolmend.wire.codec import Decoder, Editor
 from toolmend.wire.events import (
     CallPiece,
@@ -29,14 +29,10 @@ from toolmend.wire.events import (
 from toolmend.wire.frame_pattern import running_fields
 from toolmend.wire.jsonio import Object, as_count, as_object, as_text, decode
 from toolmend.wire.requests import ClientRequest
+from toolmend.wire.stops import stop_for
 
 _LONGEST_DONE = 16
 _OLLAMA = "fp_ollama"
-_STOPS = {
-    **dict.fromkeys(("stop", "eos", "eos_token", "stop_sequence"), Stop.ANSWER),
-    "tool_calls": Stop.CALLS,
-    "length": Stop.LENGTH,
-}
 
 
 class _Said(msgspec.Struct, gc=False):
@@ -56,6 +52,8 @@ class _ChatChoice(msgspec.Struct, gc=False):
     delta: _Said | None = None
     message: _Said | None = None
     finish_reason: str | None = None
+    stop_reason: Any = None  # the stop string or token, as vLLM names it
+    matched_stop: Any = None  # and as SGLang does
 
 
 class _Completion(msgspec.Struct, gc=False):
@@ -113,13 +111,14 @@ class ChatDecoder(Decoder):
                     self._read_role(said.role, choice, number, events)
             if part.finish_reason:
                 stop = self._stop(part.finish_reason)
-                events.append(End(stop, ("choices", position), choice=choice))
+                sequence = as_text(part.stop_reason) or as_text(part.matched_stop)
+                events.append(End(stop, ("choices", position), choice=choice, sequence=sequence))
         if isinstance(reply.usage, dict):
             events.append(Counted(_usage(reply.usage), ("usage",), not reply.choices))
         return events
 
     def _stop(self, reason: str) -> Stop:
-        stop = _STOPS.get(reason, Stop.OTHER)
+        stop = stop_for(reason, word_for_calls=FINISH_REASONS[Stop.CALLS])
         # OpenAI and vLLM answer a named choice with `stop`, so there it is no fault.
         is_named_call = reason == "stop" and self.request.named_choice and self._with_calls
         return Stop.CALLS if is_named_call else stop
@@ -201,12 +200,14 @@ def _piece(call: Object, place: Place, slot: object, choice: int) -> CallPiece:
 
 
 def _usage(given: Object) -> Usage:
+    of_prompt = as_object(given.get("prompt_tokens_details"))
     return Usage(
         as_count(given.get("prompt_tokens")),
         as_count(given.get("completion_tokens")),
-        as_count(as_object(given.get("prompt_tokens_details")).get("cached_tokens")),
+        as_count(of_prompt.get("cached_tokens")),
         as_count(as_object(given.get("completion_tokens_details")).get("reasoning_tokens"))
         or as_count(given.get("reasoning_tokens")),  # SGLang's place for it
+        as_count(of_prompt.get("cache_write_tokens")),
     )
 
 

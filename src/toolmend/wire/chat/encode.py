@@ -15,7 +15,7 @@ FINISH_REASONS = {
     Stop.ANSWER: "stop",
     Stop.CALLS: "tool_calls",
     Stop.LENGTH: "length",
-    Stop.OTHER: "content_filter",
+    Stop.FILTERED: "content_filter",
 }
 _REASONING = "reasoning_content"
 

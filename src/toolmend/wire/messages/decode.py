@@ -18,16 +18,9 @@ from toolmend.wire.events import (
 )
 from toolmend.wire.jsonio import Object, as_count, as_object, as_text, is_error, load_object
 from toolmend.wire.messages.edit import MessagesEditor, MessagesSeen
-from toolmend.wire.messages.encode import TEXT_FIELDS
+from toolmend.wire.messages.encode import STOP_REASONS, TEXT_FIELDS
 from toolmend.wire.requests import ClientRequest
-
-_STOPS = {
-    "end_turn": Stop.ANSWER,
-    "stop_sequence": Stop.ANSWER,
-    "tool_use": Stop.CALLS,
-    "max_tokens": Stop.LENGTH,
-    "model_context_window_exceeded": Stop.LENGTH,
-}
+from toolmend.wire.stops import stop_for
 
 
 class MessagesDecoder(Decoder):
@@ -117,7 +110,8 @@ class MessagesDecoder(Decoder):
     def _read_end(self, holder: Object, frame: Object) -> list[Event]:
         events: list[Event] = []
         if reason := as_text(holder.get("stop_reason")):
-            events.append(End(_STOPS.get(reason, Stop.OTHER)))
+            stop = stop_for(reason, word_for_calls=STOP_REASONS[Stop.CALLS])
+            events.append(End(stop, sequence=as_text(holder.get("stop_sequence"))))
         if isinstance(given := frame.get("usage"), dict):
             self._usage |= {key: value for key, value in given.items() if value is not None}
             events.append(Counted(_usage(self._usage), ("usage",)))
@@ -135,8 +129,9 @@ def _read_text(holder: Object, place: Place) -> list[Event]:
 
 def _usage(given: Object) -> Usage:
     cached = as_count(given.get("cache_read_input_tokens"))
-    fresh = as_count(given.get("input_tokens")) + as_count(given.get("cache_creation_input_tokens"))
-    return Usage(fresh + cached, as_count(given.get("output_tokens")), cached)
+    newly_cached = as_count(given.get("cache_creation_input_tokens"))
+    prompt = as_count(given.get("input_tokens")) + cached + newly_cached
+    return Usage(prompt, as_count(given.get("output_tokens")), cached, newly_cached=newly_cached)
 
 
 def read_usage(reply: Object) -> Usage:

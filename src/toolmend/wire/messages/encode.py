@@ -13,7 +13,7 @@ STOP_REASONS = {
     Stop.ANSWER: "end_turn",
     Stop.CALLS: "tool_use",
     Stop.LENGTH: "max_tokens",
-    Stop.OTHER: "refusal",
+    Stop.FILTERED: "refusal",
 }
 _KINDS = {field: kind for kind, field in TEXT_FIELDS.items()}
 _ERROR_TYPES = {

@@ -1,5 +1,6 @@
 """Ollama's replies to events. A whole reply has the form of a stream's last line."""
 
+from toolmend.repair.ids import new_id
 from toolmend.repair.literals import dump_json
 from toolmend.wire.codec import Decoder, Editor
 from toolmend.wire.events import (
@@ -19,8 +20,7 @@ from toolmend.wire.jsonio import Object, as_count, as_object, as_text, is_error,
 from toolmend.wire.ollama.edit import OllamaEditor
 from toolmend.wire.ollama.encode import TEXT_FIELDS
 from toolmend.wire.requests import ClientRequest
-
-_STOPS = {"": Stop.ANSWER, "stop": Stop.ANSWER, "length": Stop.LENGTH}
+from toolmend.wire.stops import stop_for
 
 
 class OllamaDecoder(Decoder):
@@ -63,7 +63,7 @@ class OllamaDecoder(Decoder):
         return CallPiece(
             ("message", "tool_calls", position),
             slot,
-            id=as_text(call.get("id")) or f"call_{slot}",  # ids are optional here
+            id=as_text(call.get("id")) or new_id(),  # optional here, and unique in other APIs
             name=as_text(function.get("name")),
             arguments=dump_json(given) if isinstance(given, dict) else as_text(given),
             flaw="arguments" if isinstance(given, str) else None,
@@ -71,7 +71,7 @@ class OllamaDecoder(Decoder):
         )
 
     def _read_end(self, line: Object) -> list[Event]:
-        stop = _STOPS.get(as_text(line.get("done_reason")), Stop.OTHER)
+        stop = stop_for(as_text(line.get("done_reason")) or "stop")
         # The reason stays `stop` after calls.
         events: list[Event] = [End(Stop.CALLS if stop is Stop.ANSWER and self._calls else stop)]
         if "eval_count" in line or "prompt_eval_count" in line:
@@ -80,4 +80,5 @@ class OllamaDecoder(Decoder):
 
 
 def read_usage(reply: Object) -> Usage:
-    return Usage(as_count(reply.get("prompt_eval_count")), as_count(reply.get("eval_count")))
+    keys = ("prompt_eval_count", "eval_count", "prompt_eval_cached_count")
+    return Usage(*(as_count(reply.get(key)) for key in keys))

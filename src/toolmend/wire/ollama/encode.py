@@ -10,6 +10,7 @@ from toolmend.wire.jsonio import Object, exact_arguments
 
 TEXT_FIELDS = {"thinking": REASONING, CONTENT: CONTENT}  # by a message's key
 _KEYS = {field: key for key, field in TEXT_FIELDS.items()}
+_CUT_OFF_REASONS = {Stop.LENGTH: "length", Stop.FILTERED: "content_filter"}
 
 
 def usage_fields(usage: Usage) -> Object:
@@ -37,8 +38,7 @@ def line(model: str, said: Object) -> Object:
 
 
 def last_line(model: str, said: Object, stop: Stop, usage: Usage | None) -> Object:
-    reason = "stop" if stop in (Stop.ANSWER, Stop.CALLS) else "length"
-    ending = {"done": True, "done_reason": reason}
+    ending = {"done": True, "done_reason": _CUT_OFF_REASONS.get(stop, "stop")}
     return line(model, said) | ending | (usage_fields(usage) if usage else {})
 
 

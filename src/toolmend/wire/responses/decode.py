@@ -45,6 +45,7 @@ from toolmend.wire.responses.items import (
     is_client_call,
     read_special_call,
 )
+from toolmend.wire.stops import stop_for
 from toolmend.wire.tools import ToolKind, joined_name
 
 _SUMMARY = "summary"
@@ -53,6 +54,7 @@ _DELTAS = {f"response.{part}.delta": field for part, field in _FIELDS.items()}
 _DONES = {f"response.{part}.done": field for part, field in _FIELDS.items()}
 _PART_DONES = ("content_part", "reasoning_part", "reasoning_summary_part")
 _TEXT_ITEMS = ("message", "reasoning")
+_UNFINISHED = ("incomplete", "in_progress", "queued")
 _ARGUMENTS = "response.function_call_arguments"
 _Part = tuple[str, str, Place]  # a field, a text of it, and where that stands
 
@@ -213,21 +215,29 @@ class ResponsesDecoder(Decoder):
 
     def _read_end(self, response: Object, place: Place, *, is_complete: bool) -> list[Event]:
         usage = _usage(as_object(response.get("usage")))
-        details, limit = response.get("incomplete_details"), self.request.token_limit
-        stop = Stop.CALLS if self._calls else Stop.ANSWER
-        if (
-            details
-            or not is_complete
-            or response.get("status") not in ("completed", None)
-            or (limit is not None and usage.completion >= limit)
-            or any(i.get("status") == "incomplete" for i in objects_in(response.get("output")))
-        ):
-            is_filtered = as_object(details).get("reason") == "content_filter"
-            stop = Stop.OTHER if is_filtered else Stop.LENGTH
+        stop = self._stop(response, usage, is_complete=is_complete)
         # llama.cpp says `completed` whatever happened, and has no field in which to say otherwise.
         end = End(stop, place, is_certain="incomplete_details" in response)
         has_usage = isinstance(response.get("usage"), dict)
         return [end, Counted(usage, (*place, "usage"))] if has_usage else [end]
+
+    def _stop(self, response: Object, usage: Usage, *, is_complete: bool) -> Stop:
+        details, limit = response.get("incomplete_details"), self.request.token_limit
+        status = as_text(response.get("status")) or "completed"
+        named = stop_for(as_text(as_object(details).get("reason")) or status)
+        if named in (Stop.FILTERED, Stop.ABORTED):
+            return named
+        if (
+            details
+            or not is_complete
+            or status in _UNFINISHED
+            or (limit is not None and usage.completion >= limit)
+            or any(i.get("status") == "incomplete" for i in objects_in(response.get("output")))
+        ):
+            return Stop.LENGTH
+        if status != "completed":
+            return named
+        return Stop.CALLS if self._calls else Stop.ANSWER
 
 
 def _items(response: Object, place: Place) -> list[tuple[Place, Object]]:
@@ -264,11 +274,13 @@ def _call_keys(frame: Object, item: Object) -> list[str | int]:
 
 
 def _usage(given: Object) -> Usage:
+    of_input = as_object(given.get("input_tokens_details"))
     return Usage(
         as_count(given.get("input_tokens")),
         as_count(given.get("output_tokens")),
-        as_count(as_object(given.get("input_tokens_details")).get("cached_tokens")),
+        as_count(of_input.get("cached_tokens")),
         as_count(as_object(given.get("output_tokens_details")).get("reasoning_tokens")),
+        as_count(of_input.get("cache_write_tokens")),
     )
 
 

@@ -17,7 +17,7 @@ from toolmend.wire.responses.items import (
     text_opening,
 )
 
-_INCOMPLETE = {Stop.LENGTH: "max_output_tokens", Stop.OTHER: "content_filter"}
+_INCOMPLETE = {Stop.LENGTH: "max_output_tokens", Stop.FILTERED: "content_filter"}
 
 
 def usage_fields(usage: Usage) -> Object:
