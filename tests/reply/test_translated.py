@@ -141,3 +141,9 @@ def test_an_aborted_reply_is_an_error_and_no_refusal(wire):
 def test_other_finish_reasons_are_told_as_the_nearest(wire, reason, like):
     odd, usual = (translated(wire, Chat.stream(["So."], finish=each)) for each in (reason, like))
     assert wire.read_stream(odd) == wire.read_stream(usual) and b"content_filter" not in odd
+
+
+def test_a_count_that_no_client_could_read_is_none(wire):
+    frames = [f.replace(b'_tokens": 7', b'_tokens": %d' % 2**70) for f in Chat.stream(["Hi"])]
+    usage = wire.read_stream(translated(wire, frames)).usage
+    assert (usage["input_tokens"], usage["output_tokens"]) == (11, 0)

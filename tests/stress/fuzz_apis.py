@@ -28,7 +28,9 @@ with atheris.instrument_imports(include=["toolmend.wire", "toolmend.reply", "too
     from toolmend.reply.offline import drained
     from toolmend.reply.translated import TranslatedStream, writable
     from toolmend.reply.whole import repair_body
+    from toolmend.wire.chat.content import calls_in, media_in, parts_of, text_in
     from toolmend.wire.jsonio import Unreadable, dumps
+    from toolmend.wire.ollama.from_chat import for_ollama_route, is_loose, needs_chat_route
     from toolmend.wire.registry import APIS, api_for
 
 from tests.stress.mutations import mutate_json
@@ -48,6 +50,7 @@ RECORDED = [
 WEATHER = tool("get_weather", ["city"], city="string", days="integer")
 OPTIONS = (Options(), Options(fix_arguments=True))
 MOST_GROWTH = 64
+CHAT, OLLAMA = APIS["chat"], APIS["ollama"]
 
 
 def request_on(api):
@@ -110,20 +113,20 @@ def fuzz_codec(api, data):
     assert gists[0] == gists[1]
 
 
-def fuzz_translated_reply(data):
-    """Whatever a Chat server sends, each API's client gets a valid reply or an error."""
-    chat, handling = APIS["chat"], Handling(Options(fix_arguments=True, keep_lead=True))
+def fuzz_translated_reply(api, data):
+    """Whatever a server sends, each API's client gets a valid reply or an error."""
+    handling = Handling(Options(fix_arguments=True, keep_lead=True))
     client = list(APIS.values())[len(data) % len(APIS)]
     request = request_on(client)
-    if is_stream(chat, data):
-        stream = TranslatedStream(chat, request, handling, client, client.writer(request))
+    if is_stream(api, data):
+        stream = TranslatedStream(api, request, handling, client, client.writer(request))
         reads = takewhile(lambda _: not stream.is_over, frame_by_frame(data))
         body, outcome = run_stream(stream, reads), stream.outcome()
         if outcome is None or outcome.has_failed:
             assert read_strictly(client.name, body, streamed=True).problem
         else:
             check_written(client, body, writable(outcome.turn(), client), streamed=True)
-    elif (outcome := repair_body(chat, data, request, handling).outcome) and not outcome.has_failed:
+    elif (outcome := repair_body(api, data, request, handling).outcome) and not outcome.has_failed:
         turn = writable(outcome.turn(), client)
         check_written(client, dumps(client.writer(request).body(turn)), turn, streamed=False)
         check_written(client, client.writer(request).stream(turn), turn, streamed=True)
@@ -149,6 +152,23 @@ def check_fitting(api, data, plan):
 def fuzz_translated_request(data):
     for api in ("messages", "responses", "ollama"):
         check_fitting(api, data, VIA_CHAT)
+
+
+def fuzz_ollama_request(data):
+    """A request that may leave its route keeps its words, in the form that Ollama takes."""
+    for api in ("chat", "messages", "responses"):
+        with suppress(Unfittable, RecursionError):
+            forms = RequestForms(Fitted(api, data, streamed=True), NO_AMENDMENTS)
+            chat = forms.rewritten(VIA_CHAT if forms.translates else FitPlan())[0]
+            if needs_chat_route(chat):
+                continue
+            before, request = dumps(chat), for_ollama_route(chat, api)
+            assert dumps(chat) == before, "the translation changed its input"
+            assert not is_loose(request) and isinstance(request["stream"], bool)
+            for given, sent in zip(chat["messages"], request["messages"], strict=True):
+                assert sent["content"] == text_in(given.get("content"))
+                assert len(sent.get("images", [])) == len(media_in(parts_of(given.get("content"))))
+                assert len(sent.get("tool_calls", [])) == len(calls_in(given))
 
 
 def fuzz_rewrites(data):
@@ -185,7 +205,9 @@ def requests_on(*apis):
 
 TARGETS = {
     **{f"codec-{n}": (partial(fuzz_codec, api), recorded_replies(api)) for n, api in APIS.items()},
-    "translated-replies": (fuzz_translated_reply, recorded_replies(APIS["chat"])),
+    "translated-replies": (partial(fuzz_translated_reply, CHAT), recorded_replies(CHAT)),
+    "ollama-replies": (partial(fuzz_translated_reply, OLLAMA), recorded_replies(OLLAMA)),
+    "ollama-requests": (fuzz_ollama_request, requests_on("chat", "messages", "responses")),
     "translated-requests": (
         fuzz_translated_request,
         requests_on("messages", "responses", "ollama"),

@@ -11,11 +11,12 @@ from toolmend.repair.verdict import CONTENT
 from toolmend.wire.edits import CutText, DropUsage, Edit, SetUsage
 from toolmend.wire.events import Event, Place, Stop, Turn, Usage, WireCall
 from toolmend.wire.framing import Framing
-from toolmend.wire.jsonio import Object, as_object
+from toolmend.wire.jsonio import Object, as_count, as_object
 from toolmend.wire.requests import ClientRequest
 
 E = TypeVar("E")
 REASONING = "reasoning"
+_MOST_TOKENS = 10**9
 
 
 class ApiName(StrEnum):
@@ -154,6 +155,11 @@ def merge_into(given: Object, fields: Object) -> None:
 
 def of_type(edits: list[Edit], kind: type[E]) -> Iterator[E]:
     return (edit for edit in edits if isinstance(edit, kind))
+
+
+def as_tokens(value: object) -> int:
+    """A count that no reply can have is none: clients would fail to read it into an integer."""
+    return count if (count := as_count(value)) <= _MOST_TOKENS else 0
 
 
 def usage_in(edits: list[Edit]) -> Usage | None:

@@ -8,7 +8,7 @@ from toolmend.repair.literals import dump_json
 from toolmend.repair.verdict import CONTENT
 from toolmend.wire.chat.edit import ChatEditor, ChatSeen
 from toolmend.wire.chat.encode import DONE, FINISH_REASONS
-from toolmend.wire.codec import Decoder, Editor
+from toolmend.wire.codec import Decoder, Editor, as_tokens
 from toolmend.wire.events import (
     CallPiece,
     Counted,
@@ -27,7 +27,7 @@ from toolmend.wire.events import (
     WrongRole,
 )
 from toolmend.wire.frame_pattern import running_fields
-from toolmend.wire.jsonio import Object, as_count, as_object, as_text, decode
+from toolmend.wire.jsonio import Object, as_object, as_text, decode
 from toolmend.wire.requests import ClientRequest
 from toolmend.wire.stops import stop_for
 
@@ -202,12 +202,12 @@ def _piece(call: Object, place: Place, slot: object, choice: int) -> CallPiece:
 def _usage(given: Object) -> Usage:
     of_prompt = as_object(given.get("prompt_tokens_details"))
     return Usage(
-        as_count(given.get("prompt_tokens")),
-        as_count(given.get("completion_tokens")),
-        as_count(of_prompt.get("cached_tokens")),
-        as_count(as_object(given.get("completion_tokens_details")).get("reasoning_tokens"))
-        or as_count(given.get("reasoning_tokens")),  # SGLang's place for it
-        as_count(of_prompt.get("cache_write_tokens")),
+        as_tokens(given.get("prompt_tokens")),
+        as_tokens(given.get("completion_tokens")),
+        as_tokens(of_prompt.get("cached_tokens")),
+        as_tokens(as_object(given.get("completion_tokens_details")).get("reasoning_tokens"))
+        or as_tokens(given.get("reasoning_tokens")),  # SGLang's place for it
+        as_tokens(of_prompt.get("cache_write_tokens")),
     )
 
 

@@ -4,6 +4,7 @@ import time
 
 from toolmend.repair.ids import new_id
 from toolmend.repair.verdict import CONTENT
+from toolmend.wire.chat.content import REASONING_KEYS
 from toolmend.wire.codec import Writer
 from toolmend.wire.events import Stop, Turn, Usage, WireCall
 from toolmend.wire.framing import EVENTS, format_event
@@ -17,7 +18,6 @@ FINISH_REASONS = {
     Stop.LENGTH: "length",
     Stop.FILTERED: "content_filter",
 }
-_REASONING = "reasoning_content"
 
 
 def call_json(call: WireCall) -> Object:
@@ -72,8 +72,9 @@ class ChatWriter(Writer):
         return EVENTS.format(chunk(self._envelope, {"role": "assistant", CONTENT: ""}))
 
     def text(self, field: str, text: str) -> bytes:
-        key = CONTENT if field == CONTENT else _REASONING
-        return EVENTS.format(chunk(self._envelope, {key: text}))
+        # A client that was set up for one server reads only that server's name for reasoning.
+        keys = (CONTENT,) if field == CONTENT else REASONING_KEYS
+        return EVENTS.format(chunk(self._envelope, dict.fromkeys(keys, text)))
 
     def end(self, calls: tuple[WireCall, ...], stop: Stop, usage: Usage | None) -> bytes:
         chunks = [chunk(self._envelope, delta) for delta in call_deltas(calls)]
@@ -92,7 +93,7 @@ class ChatWriter(Writer):
         self._take_id(turn)
         message: Object = {"role": "assistant", CONTENT: turn.text or (None if turn.calls else "")}
         if turn.reasoning:
-            message[_REASONING] = turn.reasoning
+            message |= dict.fromkeys(REASONING_KEYS, turn.reasoning)
         if turn.calls:
             message["tool_calls"] = list(map(call_json, turn.calls))
         choice = {"index": 0, "message": message, "finish_reason": FINISH_REASONS[turn.stop]}

@@ -1,7 +1,7 @@
 """Messages replies to events."""
 
 from toolmend.repair.literals import dump_json
-from toolmend.wire.codec import Decoder, Editor
+from toolmend.wire.codec import Decoder, Editor, as_tokens
 from toolmend.wire.events import (
     CallPiece,
     Counted,
@@ -128,10 +128,10 @@ def _read_text(holder: Object, place: Place) -> list[Event]:
 
 
 def _usage(given: Object) -> Usage:
-    cached = as_count(given.get("cache_read_input_tokens"))
-    newly_cached = as_count(given.get("cache_creation_input_tokens"))
-    prompt = as_count(given.get("input_tokens")) + cached + newly_cached
-    return Usage(prompt, as_count(given.get("output_tokens")), cached, newly_cached=newly_cached)
+    cached = as_tokens(given.get("cache_read_input_tokens"))
+    newly_cached = as_tokens(given.get("cache_creation_input_tokens"))
+    prompt = as_tokens(given.get("input_tokens")) + cached + newly_cached
+    return Usage(prompt, as_tokens(given.get("output_tokens")), cached, newly_cached=newly_cached)
 
 
 def read_usage(reply: Object) -> Usage:

@@ -2,7 +2,7 @@
 
 from toolmend.repair.ids import new_id
 from toolmend.repair.literals import dump_json
-from toolmend.wire.codec import Decoder, Editor
+from toolmend.wire.codec import Decoder, Editor, as_tokens
 from toolmend.wire.events import (
     CallPiece,
     Counted,
@@ -16,7 +16,7 @@ from toolmend.wire.events import (
     Usage,
 )
 from toolmend.wire.frame_pattern import running_fields
-from toolmend.wire.jsonio import Object, as_count, as_object, as_text, is_error, load_object
+from toolmend.wire.jsonio import Object, as_object, as_text, is_error, load_object
 from toolmend.wire.ollama.edit import OllamaEditor
 from toolmend.wire.ollama.encode import TEXT_FIELDS
 from toolmend.wire.requests import ClientRequest
@@ -81,4 +81,4 @@ class OllamaDecoder(Decoder):
 
 def read_usage(reply: Object) -> Usage:
     keys = ("prompt_eval_count", "eval_count", "prompt_eval_cached_count")
-    return Usage(*(as_count(reply.get(key)) for key in keys))
+    return Usage(*(as_tokens(reply.get(key)) for key in keys))

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from toolmend.repair.literals import dump_json
 from toolmend.repair.verdict import CONTENT
-from toolmend.wire.codec import REASONING, Decoder, Editor
+from toolmend.wire.codec import REASONING, Decoder, Editor, as_tokens
 from toolmend.wire.events import (
     CallPiece,
     Counted,
@@ -28,7 +28,6 @@ from toolmend.wire.events import (
 from toolmend.wire.frame_pattern import running_fields
 from toolmend.wire.jsonio import (
     Object,
-    as_count,
     as_object,
     as_text,
     dumps,
@@ -276,11 +275,11 @@ def _call_keys(frame: Object, item: Object) -> list[str | int]:
 def _usage(given: Object) -> Usage:
     of_input = as_object(given.get("input_tokens_details"))
     return Usage(
-        as_count(given.get("input_tokens")),
-        as_count(given.get("output_tokens")),
-        as_count(of_input.get("cached_tokens")),
-        as_count(as_object(given.get("output_tokens_details")).get("reasoning_tokens")),
-        as_count(of_input.get("cache_write_tokens")),
+        as_tokens(given.get("input_tokens")),
+        as_tokens(given.get("output_tokens")),
+        as_tokens(of_input.get("cached_tokens")),
+        as_tokens(as_object(given.get("output_tokens_details")).get("reasoning_tokens")),
+        as_tokens(of_input.get("cache_write_tokens")),
     )
 
 
