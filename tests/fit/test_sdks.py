@@ -6,13 +6,14 @@ import anthropic
 import pytest
 
 from tests.fit.clients import WORDS, take_turn
-from tests.fit.strict import refuses_tools
+from tests.fit.strict import Refusal, lenient, refuses_tools
 from tests.fit.talk import call, user
 from tests.support import say_gguf
+from tests.support.official import ask_officially
 from tests.support.samples import REQUEST
 from tests.support.servers import llama_server
 from tests.support.upstream import HOST, metrics_of, send
-from tests.support.wire import WIRES, Responses, encode
+from tests.support.wire import WIRES, Messages, Responses, encode
 
 CALLS = [("weather", {"city": "Paris"}), ("weather", {"city": "Bonn"})]
 every_api = pytest.mark.parametrize("wire", WIRES)
@@ -77,3 +78,27 @@ def test_thinking_that_llama_server_cuts_off_is_no_empty_turn(proxy, stream, lim
         assert b"reasoning_text" in send(port, "POST", Responses.path, encode(request)).read()
         failures = [name for name in metrics_of(port) if name.startswith("failed_attempts_total")]
         assert len(failures) == retries
+
+
+@both_ways
+def test_the_sdk_reads_a_reasoning_summary(server, proxy, stream):
+    server.message = {"content": "Yes.", "reasoning_content": "Hm so"}
+    request = {"model": "m", "input": "Hi", "reasoning": {"summary": "auto"}}
+    seen = ask_officially(proxy(), Responses, request, stream=stream)
+    assert (seen.thought, seen.text) == ("Hm so", "Yes.")
+
+
+@pytest.mark.parametrize(
+    "field",
+    ["cache_salt", "chat_template_kwargs", "thinking_budget_tokens", "thinking_token_budget"],
+)
+def test_a_field_that_was_passed_on_is_dropped_if_the_server_names_it(server, proxy, field):
+    def template(request):
+        if field in request:
+            raise Refusal(f"Unrecognized request argument supplied: {field}")
+        return lenient(request)
+
+    server.template, thinking = template, {"type": "enabled", "budget_tokens": 64}
+    request = Messages.request(REQUEST) | {"thinking": thinking, "cache_salt": "tenant"}
+    assert server.ask(proxy(), request, Messages.path)[0] == 200
+    assert [field in sent.json for sent in server.tries[1:]] == [True, False]

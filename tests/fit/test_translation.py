@@ -117,11 +117,25 @@ FORMAT = {"type": "json_schema", "json_schema": {"name": "output", "schema": CIT
             {"tool_choice": "auto", "parallel_tool_calls": False},
         ),
         ({"thinking": {"type": "disabled"}}, {"reasoning_effort": "none"}),
+        ({"thinking": {"type": "adaptive"}}, {}),
+        (
+            {
+                "thinking": {"type": "enabled", "budget_tokens": 64},
+                "chat_template_kwargs": {"a": 1},
+            },
+            {"chat_template_kwargs": {"enable_thinking": True, "a": 1}}
+            | {"thinking_budget_tokens": 64, "thinking_token_budget": 64},
+        ),
         ({"output_config": {"format": {"schema": CITY}}}, {"response_format": FORMAT}),
     ],
 )
 def test_messages_fields(given, sent):
     assert from_messages(tools=[WEATHER], **given) == from_messages(tools=[WEATHER]) | sent
+
+
+@pytest.mark.parametrize("translate", [from_messages, from_responses])
+def test_the_cache_salt_is_passed_on(translate):
+    assert translate(cache_salt="tenant") == translate() | {"cache_salt": "tenant"}
 
 
 def test_codexs_request():

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from tests.support import blocks
 from tests.support.engine import through_stream
+from tests.support.official import validate_strictly
 from tests.support.samples import LEAK, OBAN, REQUEST, cut
 from tests.support.wire import Chat, Messages, Ollama, Responses, encode, typed_events
 from toolmend import Options
@@ -34,6 +35,8 @@ def translated(wire, frames, ending=Ending.CLEAN, **options):
     stream = translator(wire, **options)
     out = b"".join(map(stream.feed, frames)) + stream.close(ending)
     assert not stream.faults
+    if wire is not Ollama:
+        validate_strictly(wire, out, stream=True)
     return out
 
 
@@ -54,7 +57,8 @@ def test_every_word_and_call_arrives(wire, thought, text, is_leaked, size):
 def test_text_goes_at_once_and_calls_wait_for_the_finish_reason(wire):
     stream, frames = translator(wire), blocks.frames(Chat, [("text", "Wait. "), blocks.call()])
     before = b"".join(map(stream.feed, frames[:-3]))
-    assert b"Wait. " in before and b"tide" not in before and stream.is_holding
+    assert b"Wait. " in before and stream.is_holding
+    assert not re.search(b"Oban|tool_use|function_call|tool_calls", before)
     got = before + stream.keep_alive() + b"".join(map(stream.feed, frames[-3:]))
     assert wire.read_stream(got).calls == [OBAN] and not stream.is_holding
 

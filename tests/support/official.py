@@ -1,19 +1,42 @@
 """Ask through each API's official SDK, and give what it assembled."""
 
 import json
+from functools import cache
 
 import anthropic
 import ollama
 import openai
+import openai.types.chat
+import openai.types.responses
+from pydantic import TypeAdapter
 
 from tests.support.upstream import HOST, PATIENCE
-from tests.support.wire import Chat, Messages, Ollama, Responses, Seen
+from tests.support.wire import Chat, Messages, Ollama, Responses, Seen, data_of
 
 
 def ask_officially(port, wire, request, *, stream):
     """`request` is in the API's own form."""
     fields = {key: value for key, value in request.items() if key != "stream"}
     return _ASKERS[wire](f"http://{HOST}:{port}", fields, stream)
+
+
+def validate_strictly(wire, written, *, stream):
+    """Raises unless the body, or each event, is of the SDK's own type, with nothing coerced."""
+    for data in data_of(written) if stream else [written]:
+        if data == "[DONE]" or (wire is Messages and json.loads(data) == {"type": "ping"}):
+            continue  # the SDKs skip these, and have no type for them
+        _validator(wire, stream).validate_json(data, strict=True)
+
+
+@cache
+def _validator(wire, stream):
+    chat, responses, messages = openai.types.chat, openai.types.responses, anthropic.types
+    body, event = {
+        Chat: (chat.ChatCompletion, chat.ChatCompletionChunk),
+        Messages: (messages.Message, messages.RawMessageStreamEvent | messages.ErrorResponse),
+        Responses: (responses.Response, responses.ResponseStreamEvent),
+    }[wire]
+    return TypeAdapter(event if stream else body)
 
 
 def _openai(root):
@@ -60,7 +83,7 @@ def _responses(root, fields, stream):
             assert _function_calls(done) == _function_calls(reply.output)
         else:
             reply = client.responses.create(**known, extra_body=fields)
-    parts = (part for i in reply.output if i.type == "reasoning" for part in i.content or [])
+    parts = (part for i in reply.output if i.type == "reasoning" for part in i.content or i.summary)
     seen = Seen(reply.output_text, "".join(part.text for part in parts), finish=reply.status)
     seen.calls, seen.usage = _function_calls(reply.output), reply.usage.model_dump()
     return seen

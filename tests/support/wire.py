@@ -221,6 +221,10 @@ class Messages:
         return cls._seen(blocks, ending["delta"]["stop_reason"], ending["usage"])
 
 
+def _parts_of(item):
+    return item.get("content") or item.get("summary") or []
+
+
 class Responses:
     name, path, called = "responses", "/v1/responses", "completed"
     content_type = "text/event-stream"
@@ -289,7 +293,7 @@ class Responses:
     def _seen(response):
         seen = Seen(finish=response["status"], usage=response["usage"])
         for item in response["output"]:
-            text = "".join(part["text"] for part in item.get("content", []))
+            text = "".join(part["text"] for part in _parts_of(item))
             if item["type"] == "function_call":
                 assert item["id"] and item["status"] == "completed"
                 seen.calls.append((item["name"], json.loads(item["arguments"])))
@@ -319,7 +323,7 @@ class Responses:
                 texts[index] += event["delta"]
             elif event["type"].endswith(".done"):
                 holder = event.get("item") or event.get("part") or event
-                holder = holder.get("content", [holder])[0]
+                holder = (_parts_of(holder) or [holder])[0]
                 assert holder.get("text", holder.get("arguments")) == texts[index]
                 items += [event["item"]] if "item" in event else []
         assert events[-1]["response"]["output"] == items

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from toolmend.repair.verdict import CONTENT
 from toolmend.wire.edits import CutText, DropUsage, Edit, SetUsage
-from toolmend.wire.events import Event, Place, Stop, Turn, Usage, WireCall
+from toolmend.wire.events import Event, Place, Turn, Usage
 from toolmend.wire.framing import Framing
 from toolmend.wire.jsonio import Object, as_count, as_object
 from toolmend.wire.requests import ClientRequest
@@ -85,7 +85,7 @@ class Writer(ABC):
 
     def stream(self, turn: Turn) -> bytes:
         frames = [self.begin(), *(self.text(field, text) for field, text in texts_in(turn))]
-        return b"".join([*frames, self.end(turn.calls, turn.stop, turn.usage)])
+        return b"".join([*frames, self._ending(turn)])
 
     @abstractmethod
     def _opening(self) -> bytes: ...
@@ -95,7 +95,8 @@ class Writer(ABC):
         """`field` is CONTENT or REASONING."""
 
     @abstractmethod
-    def end(self, calls: tuple[WireCall, ...], stop: Stop, usage: Usage | None) -> bytes: ...
+    def _ending(self, turn: Turn) -> bytes:
+        """All of the turn but its texts."""
 
     @abstractmethod
     def keep_alive(self) -> bytes: ...

@@ -15,6 +15,7 @@ REASONING_KEYS = ("reasoning_content", "reasoning")
 SHARED_FIELDS = (
     *("model", "stream", "temperature", "top_p", "top_k", "min_p", "seed", "chat_template_kwargs"),
     *("presence_penalty", "frequency_penalty", "repeat_penalty", "repetition_penalty"),
+    "cache_salt",  # keeps one tenant's cached prompts from another
 )
 PARAGRAPH = "\n\n"
 _TEXT_KEYS = {"text": "text", "input_text": "text", "output_text": "text", "refusal": "refusal"}

@@ -76,11 +76,11 @@ class ChatWriter(Writer):
         keys = (CONTENT,) if field == CONTENT else REASONING_KEYS
         return EVENTS.format(chunk(self._envelope, dict.fromkeys(keys, text)))
 
-    def end(self, calls: tuple[WireCall, ...], stop: Stop, usage: Usage | None) -> bytes:
-        chunks = [chunk(self._envelope, delta) for delta in call_deltas(calls)]
-        chunks.append(chunk(self._envelope, {}, FINISH_REASONS[stop]))
-        if usage and self.request.wants_usage:
-            chunks.append(usage_chunk(self._envelope, usage))
+    def _ending(self, turn: Turn) -> bytes:
+        chunks = [chunk(self._envelope, delta) for delta in call_deltas(turn.calls)]
+        chunks.append(chunk(self._envelope, {}, FINISH_REASONS[turn.stop]))
+        if turn.usage and self.request.wants_usage:
+            chunks.append(usage_chunk(self._envelope, turn.usage))
         return EVENTS.join(chunks) + format_event(DONE)
 
     def keep_alive(self) -> bytes:

@@ -1,12 +1,16 @@
 """Write Messages replies."""
 
+from typing import Any
+
+import msgspec
+
 from toolmend.repair.ids import new_id
 from toolmend.repair.verdict import CONTENT
 from toolmend.wire.codec import REASONING, Writer, texts_in
 from toolmend.wire.events import Stop, Turn, Usage, WireCall
 from toolmend.wire.framing import NAMED_EVENTS
 from toolmend.wire.jsonio import Object, exact_arguments
-from toolmend.wire.requests import ClientRequest
+from toolmend.wire.requests import ClientRequest, read_fields
 
 TEXT_FIELDS = {"text": CONTENT, "thinking": REASONING}  # by a block's type, which is also its key
 STOP_REASONS = {
@@ -35,11 +39,15 @@ def error_body(status: int, code: str, message: str) -> Object:
 
 def usage_fields(usage: Usage) -> Object:
     # Clients add the cached tokens to `input_tokens`.
+    cached = {
+        "cache_read_input_tokens": usage.cached,
+        "cache_creation_input_tokens": usage.newly_cached,
+    }
     fields = {
-        "input_tokens": max(usage.prompt - usage.cached, 0),
+        "input_tokens": max(usage.prompt - sum(cached.values()), 0),
         "output_tokens": usage.completion,
     }
-    return fields | {"cache_read_input_tokens": usage.cached} if usage.cached else fields
+    return fields | {key: count for key, count in cached.items() if count}
 
 
 def text_block(field: str, text: str) -> Object:
@@ -89,6 +97,18 @@ def message_delta(stop: Stop, usage: Usage | None) -> Object:
     return {"type": "message_delta", "delta": stop_fields(stop), "usage": counts}
 
 
+class _StopFields(msgspec.Struct, gc=False):
+    stop_sequences: Any = None
+
+
+_STOP_DECODER = msgspec.json.Decoder(_StopFields)
+
+
+def _stop_sequences(body: bytes) -> list[object]:
+    given = read_fields(_STOP_DECODER, body).stop_sequences
+    return given if isinstance(given, list) else []
+
+
 class MessagesWriter(Writer):
     def __init__(self, request: ClientRequest) -> None:
         super().__init__(request)
@@ -113,9 +133,10 @@ class MessagesWriter(Writer):
             self._blocks, self._open_field = self._blocks + 1, field
         return NAMED_EVENTS.join([*frames, text_delta(self._blocks - 1, field, text)])
 
-    def end(self, calls: tuple[WireCall, ...], stop: Stop, usage: Usage | None) -> bytes:
-        frames = self._close_block() + call_frames(calls, self._blocks)
-        return NAMED_EVENTS.join([*frames, message_delta(stop, usage), {"type": "message_stop"}])
+    def _ending(self, turn: Turn) -> bytes:
+        frames = self._close_block() + call_frames(turn.calls, self._blocks)
+        last = message_delta(turn.stop, turn.usage) | {"delta": self._stop_fields(turn)}
+        return NAMED_EVENTS.join([*frames, last, {"type": "message_stop"}])
 
     def keep_alive(self) -> bytes:
         """An empty delta where a block is open, since some clients drop `ping` unseen."""
@@ -130,7 +151,13 @@ class MessagesWriter(Writer):
         blocks = [text_block(field, text) for field, text in texts_in(turn)]
         content = {"content": blocks + list(map(call_block, turn.calls))}
         usage = {"usage": usage_fields(turn.usage or Usage())}
-        return self._head | content | stop_fields(turn.stop) | usage
+        return self._head | content | self._stop_fields(turn) | usage
+
+    def _stop_fields(self, turn: Turn) -> Object:
+        """A stop string that the proxy or the server added is no concern of the client's."""
+        if turn.stop_sequence and turn.stop_sequence in _stop_sequences(self.request.body):
+            return {"stop_reason": "stop_sequence", "stop_sequence": turn.stop_sequence}
+        return stop_fields(turn.stop)
 
     def _close_block(self) -> list[Object]:
         was_open, self._open_field = self._open_field, None

@@ -19,9 +19,10 @@ from toolmend.wire.chat.content import (
     tool_call,
     tool_result,
 )
-from toolmend.wire.jsonio import Object, as_object, as_text, json_text, objects_in
+from toolmend.wire.jsonio import Object, as_count, as_object, as_text, json_text, objects_in
 from toolmend.wire.tools import ToolKind, messages_tools
 
+BUDGET_FIELDS = ("thinking_budget_tokens", "thinking_token_budget")  # llama.cpp's, and vLLM's
 # Claude Code's first system block. It differs between requests, which empties the server's cache.
 _BILLING_LINE = "x-anthropic-billing-header:"
 _CHOICES = {"auto": "auto", "any": "required", "none": "none"}
@@ -42,7 +43,7 @@ def messages_to_chat(request: Object) -> Object:
     ]
     if tools:
         chat |= {"tools": tools} | _choice(as_object(request.get("tool_choice")), tools)
-    return chat | _effort(request) | _output_format(request)
+    return chat | _effort(request) | _enabled_thinking(request) | _output_format(request)
 
 
 def _system(system: object) -> Iterator[Object]:
@@ -177,6 +178,17 @@ def _effort(request: Object) -> Object:
         return {"reasoning_effort": "none"}
     effort = as_object(request.get("output_config")).get("effort")
     return {"reasoning_effort": effort} if effort else {}
+
+
+def _enabled_thinking(request: Object) -> Object:
+    """`adaptive` leaves the choice to the model, and so to the server's own setting."""
+    thinking = as_object(request.get("thinking"))
+    if thinking.get("type") != "enabled":
+        return {}
+    switches = {"enable_thinking": True} | as_object(request.get("chat_template_kwargs"))
+    budget = as_count(thinking.get("budget_tokens"))
+    budgets = dict.fromkeys(BUDGET_FIELDS, budget) if budget else {}
+    return {"chat_template_kwargs": switches} | budgets
 
 
 def _output_format(request: Object) -> Object:

@@ -49,10 +49,10 @@ class OllamaWriter(Writer):
     def text(self, field: str, text: str) -> bytes:
         return LINES.format(line(self.request.model, {_KEYS[field]: text}))
 
-    def end(self, calls: tuple[WireCall, ...], stop: Stop, usage: Usage | None) -> bytes:
-        model = self.request.model
+    def _ending(self, turn: Turn) -> bytes:
+        model, calls = self.request.model, turn.calls
         lines = [line(model, {"tool_calls": calls_json(calls)})] if calls else []
-        return LINES.join([*lines, last_line(model, {}, stop, usage)])
+        return LINES.join([*lines, last_line(model, {}, turn.stop, turn.usage)])
 
     def keep_alive(self) -> bytes:
         return LINES.format(line(self.request.model, {}))

@@ -41,18 +41,18 @@ from toolmend.wire.responses.items import (
     FUNCTION_CALL,
     ITEM_ADDED,
     ITEM_DONE,
+    SUMMARY,
+    TEXT_ITEMS,
     is_client_call,
     read_special_call,
 )
 from toolmend.wire.stops import stop_for
 from toolmend.wire.tools import ToolKind, joined_name
 
-_SUMMARY = "summary"
-_FIELDS = {"output_text": CONTENT, "reasoning_text": REASONING, "reasoning_summary_text": _SUMMARY}
+_FIELDS = {"output_text": CONTENT, "reasoning_text": REASONING, "reasoning_summary_text": SUMMARY}
 _DELTAS = {f"response.{part}.delta": field for part, field in _FIELDS.items()}
 _DONES = {f"response.{part}.done": field for part, field in _FIELDS.items()}
 _PART_DONES = ("content_part", "reasoning_part", "reasoning_summary_part")
-_TEXT_ITEMS = ("message", "reasoning")
 _UNFINISHED = ("incomplete", "in_progress", "queued")
 _ARGUMENTS = "response.function_call_arguments"
 _Part = tuple[str, str, Place]  # a field, a text of it, and where that stands
@@ -142,7 +142,7 @@ class ResponsesDecoder(Decoder):
         return events + _restated(_parts(item, ("item",)))
 
     def _begin_item(self, item: Object, place: Place, *, is_whole: bool) -> list[Event]:
-        if item.get("type") in _TEXT_ITEMS:
+        if item.get("type") in TEXT_ITEMS:
             return [Signature()] if item.get("encrypted_content") else []
         if item.get("type") != FUNCTION_CALL:
             return [ForeignCall() if is_client_call(item) else OtherBlock()]
@@ -193,8 +193,8 @@ class ResponsesDecoder(Decoder):
         part, item_id = as_object(frame.get("part")), frame.get("item_id")
         in_reasoning = any(s.id == item_id and s.kind == "reasoning" for s in self._seen.items)
         field = _FIELDS.get(as_text(part.get("type")))
-        if _SUMMARY in kind:
-            field = _SUMMARY
+        if SUMMARY in kind:
+            field = SUMMARY
         elif field and in_reasoning:
             field = REASONING
         return _restated([(field, as_text(part.get("text")), ("part", "text"))] if field else [])
@@ -207,7 +207,7 @@ class ResponsesDecoder(Decoder):
             parts += _parts(item, place)
             if item.get("type") == FUNCTION_CALL and (call := next(streamed, None)):
                 events.append(self._closing_piece(call, item, place))
-            elif item.get("type") in _TEXT_ITEMS or is_client_call(item):
+            elif item.get("type") in TEXT_ITEMS or is_client_call(item):
                 events += self._begin_item(item, place, is_whole=True)
         ending = self._read_end(response, ("response",), is_complete=is_complete)
         return [*_restated(parts, is_all=True), *events, *ending, Over()]
@@ -249,7 +249,7 @@ def _parts(item: Object, place: Place) -> list[_Part]:
     """The item's type decides the field: LiteLLM's reasoning has parts of the answer's type."""
     fields = {"content": CONTENT} if item.get("type") == "message" else {}
     if item.get("type") == "reasoning":
-        fields = {"summary": _SUMMARY, "content": REASONING}
+        fields = {"summary": SUMMARY, "content": REASONING}
     return [
         (field, part["text"], (*place, key, index, "text"))
         for key, field in fields.items()

@@ -160,7 +160,8 @@ class ResponsesEditor(Editor):
             # vLLM parses the text anew for this frame, and may not find the calls that it streamed.
             listed = sum(map(is_client_call, output))
             for index, call in enumerate(finale.earlier_calls[listed:], listed):
-                output.append(call_item(call, self._tools) | self._streamed_id(index))
+                item = call_item(call, self._tools) | self._streamed_id(index)
+                output.append(self._rewritten.get(index, item))
             frames += self._add(response, finale)
         return frames
 

@@ -1,6 +1,7 @@
 """A response's output items, and the frames that stream each."""
 
-from toolmend.repair.ids import new_id
+import secrets
+
 from toolmend.repair.literals import dump_json
 from toolmend.repair.verdict import CONTENT
 from toolmend.wire.chat.content import only
@@ -9,7 +10,9 @@ from toolmend.wire.jsonio import Object, as_text, exact_arguments
 from toolmend.wire.requests import DeclaredTools
 from toolmend.wire.tools import CUSTOM_INPUT, TOOL_SEARCH, Tool, ToolKind, joined_name
 
+SUMMARY = "summary"  # the field of reasoning that is given as its own summary
 FUNCTION_CALL = "function_call"
+TEXT_ITEMS = ("message", "reasoning")
 ITEM_ADDED, ITEM_DONE = "response.output_item.added", "response.output_item.done"
 _CLIENT_CALLS = (
     FUNCTION_CALL,
@@ -24,6 +27,18 @@ _STREAMED = {
     FUNCTION_CALL: ("arguments", "response.function_call_arguments"),
     "custom_tool_call": (CUSTOM_INPUT, "response.custom_tool_call_input"),
 }
+
+# By a text part's type: the item's key for it, and the names of its text's and its own frames.
+_PARTS = {
+    "output_text": ("content", "response.output_text", "response.content_part"),
+    "reasoning_text": ("content", "response.reasoning_text", "response.content_part"),
+    "summary_text": (SUMMARY, "response.reasoning_summary_text", "response.reasoning_summary_part"),
+}
+
+
+def unguessable_id(prefix: str) -> str:
+    """Whoever knows a response's or an item's id can name it in a later request."""
+    return f"{prefix}_{secrets.token_hex(24)}"
 
 
 def is_client_call(item: Object) -> bool:
@@ -42,7 +57,7 @@ def name_fields(name: str, tools: DeclaredTools) -> Object:
 def call_item(call: WireCall, tools: DeclaredTools) -> Object:
     """The kind of item that the client runs for this tool."""
     kind = tools.special.get(call.name, Tool(call.name, ToolKind.FUNCTION)).kind
-    head = {"id": f"fc_{call.id}", "call_id": call.id, "status": "completed"}
+    head = {"id": unguessable_id("fc"), "call_id": call.id, "status": "completed"}
     arguments = None if kind is ToolKind.FUNCTION else exact_arguments(call.arguments)
     if kind is ToolKind.SEARCH and arguments is not None:
         return {"type": "tool_search_call", **head, "execution": "client", "arguments": arguments}
@@ -69,17 +84,19 @@ def read_special_call(item: Object, tools: DeclaredTools) -> WireCall | None:
 def text_item(field: str, text: str, item_id: str = "") -> Object:
     if field == CONTENT:
         part = {"type": "output_text", "text": text, "annotations": [], "logprobs": []}
-        head = {"type": "message", "id": item_id or f"msg_{new_id()}", "role": "assistant"}
+        head = {"type": "message", "id": item_id or unguessable_id("msg"), "role": "assistant"}
         return head | {"status": "completed", "content": [part]}
     # Codex drops a reasoning item that has no `summary` key.
-    head = {"type": "reasoning", "id": item_id or f"rs_{new_id()}"}
-    return head | {"summary": [], "content": [{"type": "reasoning_text", "text": text}]}
+    head = {"type": "reasoning", "id": item_id or unguessable_id("rs")}
+    if field == SUMMARY:
+        return head | {SUMMARY: [{"type": "summary_text", "text": text}]}
+    return head | {SUMMARY: [], "content": [{"type": "reasoning_text", "text": text}]}
 
 
 def item_frames(item: Object, index: int) -> list[Object]:
     """Every frame of an item that was made here: clients differ in which of them they read."""
-    if "content" in item:
-        text = item["content"][0]["text"]
+    if item["type"] in TEXT_ITEMS:
+        text = _part(item)["text"]
         return [*text_opening(item, index), text_delta(item, index, text), *text_end(item, index)]
     started = item | {"status": "in_progress"}
     middle = []
@@ -95,28 +112,42 @@ def item_frames(item: Object, index: int) -> list[Object]:
 
 
 def text_opening(item: Object, index: int) -> list[Object]:
-    started = item | {"content": [], "status": "in_progress"}
-    part = {"part": item["content"][0] | {"text": ""}}
-    added = {"type": "response.content_part.added", **_part_place(item, index), **part}
-    return [_item_frame(ITEM_ADDED, started, index), added]
+    part = _part(item)
+    key, _, part_frames = _PARTS[part["type"]]
+    started = item | {key: [], "status": "in_progress"}
+    added = {"type": f"{part_frames}.added", **_part_place(item, index)}
+    return [_item_frame(ITEM_ADDED, started, index), added | {"part": part | {"text": ""}}]
 
 
 def text_delta(item: Object, index: int, text: str) -> Object:
-    kind = f"response.{item['content'][0]['type']}.delta"
-    return {"type": kind, **_part_place(item, index), "delta": text, "logprobs": []}
+    return _text_frame(item, index, "delta") | {"delta": text}
 
 
 def text_end(item: Object, index: int) -> list[Object]:
-    part, place = item["content"][0], _part_place(item, index)
+    part = _part(item)
+    _, _, part_frames = _PARTS[part["type"]]
     return [
-        {"type": f"response.{part['type']}.done", **place, "text": part["text"], "logprobs": []},
-        {"type": "response.content_part.done", **place, "part": part},
+        _text_frame(item, index, "done") | {"text": part["text"]},
+        {"type": f"{part_frames}.done", **_part_place(item, index), "part": part},
         _item_frame(ITEM_DONE, item, index),
     ]
 
 
+def _part(item: Object) -> Object:
+    """A text item that was made here has one."""
+    part: Object = (item.get("content") or item[SUMMARY])[0]
+    return part
+
+
+def _text_frame(item: Object, index: int, stage: str) -> Object:
+    part = _part(item)
+    _, text_frames, _ = _PARTS[part["type"]]
+    return {"type": f"{text_frames}.{stage}", **_part_place(item, index), **only(part, "logprobs")}
+
+
 def _part_place(item: Object, index: int) -> Object:
-    return {"item_id": item.get("id"), "output_index": index, "content_index": 0}
+    key, _, _ = _PARTS[_part(item)["type"]]
+    return {"item_id": item.get("id"), "output_index": index, f"{key}_index": 0}
 
 
 def _item_frame(kind: str, item: Object, index: int) -> Object:
