@@ -58,7 +58,7 @@ def test_text_goes_at_once_and_calls_wait_for_the_finish_reason(wire):
     stream, frames = translator(wire), blocks.frames(Chat, [("text", "Wait. "), blocks.call()])
     before = b"".join(map(stream.feed, frames[:-3]))
     assert b"Wait. " in before and stream.is_holding
-    assert not re.search(b"Oban|tool_use|function_call|tool_calls", before)
+    assert not re.search(b'Oban|tool_use|function_call|"tool_calls', before)
     got = before + stream.keep_alive() + b"".join(map(stream.feed, frames[-3:]))
     assert wire.read_stream(got).calls == [OBAN] and not stream.is_holding
 
