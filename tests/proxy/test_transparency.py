@@ -27,7 +27,8 @@ from tests.support.wire import Chat, encode
 
 
 @pytest.mark.parametrize(
-    "target", ["/a/../b//c/./", "/%7e%2F?q=%2F&x[]=1+2&%zz", "//x.invalid/y", "/_toolmend"]
+    "target",
+    ["/a/../b//c/./", "/%7e%2F?q=%2F&x[]=1+2&%zz", "//x.invalid/y", "/_toolmend", "/a%0Ab"],
 )
 @pytest.mark.parametrize("method", ["GET", "DELETE", "PROPFIND"])
 def test_method_and_target(upstream, proxy, method, target):
@@ -40,7 +41,25 @@ def test_an_absolute_target_cannot_choose_the_host(upstream, proxy):
     with Upstream() as other:
         assert send(port, "GET", f"{other.url}/a%2Fb?c=1").status == 200
         assert (upstream.requests[0].target, other.requests) == ("/a%2Fb?c=1", [])
-    assert send(port, "OPTIONS", "*").status == 400
+
+
+@pytest.mark.parametrize(("method", "target"), [("OPTIONS", "*"), ("CONNECT", HOST + ":{port}")])
+def test_a_target_that_is_no_path(upstream, proxy, method, target):
+    reply = send(proxy(), method, target.format(port=upstream.port))
+    assert (reply.status, json.load(reply)["error"]["code"]) == (400, "bad_target")
+    assert (reply.getheader("Server"), upstream.requests) == (None, [])
+
+
+def test_a_target_may_have_16_kib(proxy):
+    port = proxy()
+    assert [send(port, "GET", "/a" * size).status for size in (8000, 9000)] == [200, 400]
+
+
+def test_a_reply_that_is_read_whole_gains_no_header(upstream, proxy):
+    body = Chat.whole("Hello.")
+    upstream.scripts = [lambda e: (e.head(f"Content-Length: {len(body)}"), e.send(body))]
+    reply = ask(proxy())
+    assert (set(reply.headers), reply.read()) == ({"Content-Length", "Date"}, body)
 
 
 def test_request_headers(upstream, proxy):
@@ -146,6 +165,12 @@ def test_expect_is_answered_here(upstream, proxy, path):
         sock.sendall(b"{}")
         assert b"200" in reader.readline()
     assert (upstream.requests[0].header("expect"), upstream.requests[0].body) == ([], b"{}")
+
+
+def test_a_body_that_will_be_refused_is_not_invited(proxy):
+    head = b"POST %b HTTP/1.1\r\nHost: h\r\nExpect: 100-continue\r\nContent-Length: 9\r\n\r\n"
+    with raw(proxy(max_request=4), head % Chat.path.encode()) as (_, reader):
+        assert b"413" in reader.readline()
 
 
 def test_an_http_1_0_client(upstream, proxy):

@@ -21,6 +21,9 @@ HEAD_LIMITS: dict[str, Any] = {
     "max_field_size": 256 * 1024,
     "max_headers": 1024,
 }
+_MOST_UNSENT = 64 * 1024  # bytes, after which a write has to wait for the client
+_ADDED_BY_AIOHTTP = ("Server", "Content-Type")
+_UNWANTED = web.ResponseKey("unwanted_headers", list)
 
 
 @dataclass(slots=True)
@@ -34,24 +37,10 @@ class Head:
         return cls(status, None, CIMultiDict({"Content-Type": content_type}))
 
 
-class _BareResponse(web.StreamResponse):
-    """Its head goes out at once."""
-
-    async def _prepare_headers(self) -> None:
-        missing = [name for name in ("Server", "Content-Type") if name not in self.headers]
-        await super()._prepare_headers()
-        for name in missing:
-            self.headers.popall(name, None)
-
-
-class _WholeResponse(_BareResponse):
-    """Its head and body go out in one write."""
-
-    _send_headers_immediately = False
-    whole = b""
-
-    async def write_eof(self, data: bytes = b"") -> None:
-        await super().write_eof(self.whole)
+async def drop_added_headers(request: web.Request, response: web.StreamResponse) -> None:
+    """For `on_response_prepare`, which comes after aiohttp has filled in its defaults."""
+    for name in response.get(_UNWANTED, ()):
+        response.headers.popall(name, None)
 
 
 class Downstream:
@@ -69,7 +58,7 @@ class Downstream:
             target = request.rel_url.raw_path_qs if "://" in target else ""
         self.target = target
         self.path = target.partition("?")[0]
-        self._protocol = request.protocol
+        self._transport = request.transport
         self._takes_chunks = False
 
     @property
@@ -82,9 +71,9 @@ class Downstream:
         return self.method == "GET" and self.headers.get("Upgrade", "").lower() == "websocket"
 
     async def invite_body(self) -> None:
-        if self.headers.get("Expect", "").lower() == "100-continue":
-            await self.request.writer.write(b"HTTP/1.1 100 Continue\r\n\r\n")
-            self.request.writer.output_size = 0
+        is_expected = self.headers.get("Expect", "").lower() == "100-continue"
+        if is_expected and (transport := self._open_transport()):
+            transport.write(b"HTTP/1.1 100 Continue\r\n\r\n")
 
     async def read_body(self, most: int, timeout: float) -> bytes:
         """Raises NotForwarded."""
@@ -103,19 +92,20 @@ class Downstream:
     def reply(self, head: Head, body: bytes) -> None:
         """Give a whole reply, which goes out when the request has been served."""
         head.headers["Content-Length"] = str(len(body))
-        response = _WholeResponse(status=head.status, reason=head.reason, headers=head.headers)
-        response.whole = body
+        response = web.Response(
+            body=body, status=head.status, reason=head.reason, headers=head.headers
+        )
         if not self.request.content.is_eof():
             response.force_close()
-        self.response = response
+        self._answer_with(response)
 
     async def open(self, head: Head) -> None:
-        response = _BareResponse(status=head.status, reason=head.reason, headers=head.headers)
+        response = web.StreamResponse(status=head.status, reason=head.reason, headers=head.headers)
         if "Content-Length" not in head.headers:
             self._takes_chunks = self.request.version >= HttpVersion11
             if not self._takes_chunks:
                 response.force_close()  # nothing else would tell the client that the body is over
-        self.response = response
+        self._answer_with(response)
         await response.prepare(self.request)
 
     async def write(self, data: bytes) -> None:
@@ -127,20 +117,20 @@ class Downstream:
             await self.response.write(data)
 
     def can_write_now(self) -> bool:
-        transport = self._protocol.transport
-        is_open = transport is not None and not transport.is_closing()
-        return self._takes_chunks and is_open and not self._protocol.writing_paused
+        transport = self._transport
+        if not self._takes_chunks or transport is None or transport.is_closing():
+            return False
+        return transport.get_write_buffer_size() < _MOST_UNSENT
 
     def write_now(self, data: bytes) -> None:
         """Write past aiohttp's writer, which costs more. Only right after `can_write_now`."""
-        transport = self._protocol.transport
-        assert transport is not None
-        transport.write(b"%x\r\n%b\r\n" % (len(data), data))
+        assert self._transport is not None
+        self._transport.write(b"%x\r\n%b\r\n" % (len(data), data))
 
     def break_off(self) -> None:
         """End without the last chunk, so that the reply cannot be taken for a finished one."""
-        transport = self.request.transport
-        if transport is None or transport.is_closing():
+        transport = self._open_transport()
+        if transport is None:
             return
         if self.request.version < HttpVersion11:
             # Here a close is the normal end of a body, and only a reset says otherwise.
@@ -149,6 +139,14 @@ class Downstream:
                 socket.SOL_SOCKET, socket.SO_LINGER, linger_off
             )
         transport.close()
+
+    def _open_transport(self) -> asyncio.Transport | None:
+        transport = self._transport
+        return None if transport is None or transport.is_closing() else transport
+
+    def _answer_with(self, response: web.StreamResponse) -> None:
+        response[_UNWANTED] = [name for name in _ADDED_BY_AIOHTTP if name not in response.headers]
+        self.response = response
 
     async def _read_up_to(self, most: int, timeout: float) -> bytes:
         content = self.request.content

@@ -7,16 +7,19 @@ import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
 from contextlib import asynccontextmanager
 from time import monotonic
+from typing import Any
 
 from aiohttp import web
 
 from toolmend.proxy.settings import Settings, StartError
 from toolmend.proxy.telemetry.logs import log
-from toolmend.proxy.transport.downstream import HEAD_LIMITS, Downstream
+from toolmend.proxy.transport.downstream import HEAD_LIMITS, Downstream, drop_added_headers
 
 _BACKLOG = 2048
 _LAST_CALL = 0.1  # for a request on a connection that was accepted just before the signal
 _POLL = 0.02
+# aiohttp's router takes time with the square of a path's length: seconds at 256 KiB.
+_LIMITS: dict[str, Any] = HEAD_LIMITS | {"max_line_size": 16 * 1024}
 _LINGER = 5  # how long the rest of a refused request is read, so that the refusal gets through
 
 
@@ -26,7 +29,7 @@ class _Handler:
         self.draining = False
         self._serve = serve
 
-    async def __call__(self, request: web.BaseRequest) -> web.StreamResponse:
+    async def handle(self, request: web.Request) -> web.StreamResponse:
         client = Downstream(request, is_stopping=self.draining)
         self.active += 1
         try:
@@ -47,21 +50,43 @@ async def listening(
 ) -> AsyncIterator[int]:
     """Gives the port. Raises StartError."""
     handler = _Handler(serve)
-    server = web.Server(
-        handler,
+    runner = web.AppRunner(
+        _application(handler.handle),
+        shutdown_timeout=1,
         handler_cancellation=True,
         auto_decompress=False,
         access_log=None,
         keepalive_timeout=settings.request_timeout,  # also ends a head that never completes
         lingering_time=min(_LINGER, settings.request_timeout),
-        **HEAD_LIMITS,
+        **_LIMITS,
     )
-    listener = await _listen(server, settings)
+    await runner.setup()
     try:
-        yield listener.sockets[0].getsockname()[1]
+        assert runner.server is not None
+        listener = await _listen(runner.server, settings)
+        try:
+            yield listener.sockets[0].getsockname()[1]
+        finally:
+            listener.close()
+            await _drain(runner.server, handler, settings.shutdown_timeout)
     finally:
-        listener.close()
-        await _drain(server, handler, settings.shutdown_timeout)
+        await runner.cleanup()
+
+
+def _application(handle: Callable[[web.Request], Awaitable[web.StreamResponse]]) -> web.Application:
+    """Gives every request to `handle`."""
+
+    @web.middleware
+    async def even_without_a_route(request: web.Request, handler: object) -> web.StreamResponse:
+        return await handle(request)  # no route can match a target that is no path, as `*`
+
+    async def leave_to_handler(request: web.Request) -> None:
+        """A body is invited only once the request's key and size have passed."""
+
+    application = web.Application(middlewares=[even_without_a_route])
+    application.router.add_route("*", r"/{path:[\s\S]*}", handle, expect_handler=leave_to_handler)
+    application.on_response_prepare.append(drop_added_headers)
+    return application
 
 
 async def _listen(server: web.Server, settings: Settings) -> asyncio.Server:
@@ -95,7 +120,6 @@ async def _drain(server: web.Server, handler: _Handler, limit: float) -> None:
         for connection in server.connections:
             if connection.transport is not None:
                 connection.transport.abort()
-        await server.shutdown(1)
 
 
 def _has_unsent(server: web.Server) -> bool:
