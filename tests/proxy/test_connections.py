@@ -1,19 +1,25 @@
 """The proxy's own HTTP client: framing, reuse and flow control, on both event loops."""
 
 import asyncio
+import contextlib
 import http.client
 import json
 import random
 import socket
 import ssl
+import struct
 import threading
 
 import pytest
 import trustme
+from multidict import CIMultiDict
 
+from tests.proxy.test_broken_upstream import reset
 from tests.support.upstream import HOST, PATIENCE, Upstream, eventually, raw, send
 from toolmend.proxy import background
+from toolmend.proxy.settings import Settings
 from toolmend.proxy.transport import pool as client_module
+from toolmend.proxy.transport.pool import ConnectionPool
 
 OK = b"HTTP/1.1 200 OK\r\n"
 CHUNKED = OK + b"Transfer-Encoding: chunked\r\n\r\n"
@@ -35,6 +41,9 @@ NOT_HTTP = {
     "an unwanted upgrade": b"HTTP/1.1 101 Go\r\nUpgrade: x\r\nConnection: upgrade\r\n\r\n",
     "two lengths": OK + b"Content-Length: 5\r\nContent-Length: 6\r\n\r\nhello!",
     "a length and chunks": OK + b"Content-Length: 5\r\nTransfer-Encoding: chunked\r\n\r\n",
+    "status 099": HELLO.replace(b"200", b"099"),
+    "status 000 with no body": b"HTTP/1.1 000 None\r\nContent-Length: 0\r\n\r\n",
+    "an interim reply with a body": HELLO.replace(b"200", b"199"),
     "a head without end": OK + b"X-Long: " + b"v" * 2_000_000,
 }
 
@@ -46,12 +55,19 @@ def event_loop(request, monkeypatch):
 
 
 @pytest.fixture
-def secure(tmp_path):
+def certificate(tmp_path):
+    """A server's TLS settings, and the file of the authority that vouches for it."""
     authority, tls = trustme.CA(), ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     authority.issue_cert(HOST).configure_cert(tls)
     authority.cert_pem.write_to_path(tmp_path / "ca.pem")
+    return tls, str(tmp_path / "ca.pem")
+
+
+@pytest.fixture
+def secure(certificate):
+    tls, ca_file = certificate
     with Upstream(tls) as server:
-        server.settings = {"upstream": server.url, "ca_file": str(tmp_path / "ca.pem")}
+        server.settings = {"upstream": server.url, "ca_file": ca_file}
         yield server
 
 
@@ -147,6 +163,15 @@ def test_a_broken_body_over_tls_is_not_taken_for_a_whole_one(secure, proxy):
         send(proxy(**secure.settings), "GET", "/").read()
 
 
+def test_a_reset_over_tls_does_not_end_a_body_as_a_close_would(secure, proxy):
+    has_arrived = threading.Event()
+    secure.scripts = [lambda e: (e.send(OK + b"\r\nhello"), has_arrived.wait(PATIENCE), reset(e))]
+    reply = send(proxy(**secure.settings), "GET", "/")
+    has_arrived.set()
+    with pytest.raises(http.client.IncompleteRead):
+        reply.read()
+
+
 def test_the_certificate_must_be_for_the_host(secure, proxy):
     port = proxy(**secure.settings | {"upstream": f"https://localhost:{secure.port}"})
     assert "certificate was refused" in message_of(send(port, "GET", "/"))
@@ -182,3 +207,105 @@ def test_an_upload_that_stops_does_not_look_complete(upstream, proxy):
         eventually(lambda: upstream.requests and upstream.requests[0].body == b"some")
         assert reader.read() == b""
     assert not answered.wait(0.1)
+
+
+@pytest.mark.parametrize("framing", ["length", "chunks", "until the close"])
+@pytest.mark.parametrize("size", [400_000, 700_000, 3_000_000])
+def test_a_reply_over_tls_keeps_its_tail_when_the_server_closes(secure, proxy, framing, size):
+    body = random.Random(size).randbytes(size)
+    reply = {
+        "length": OK + b"Content-Length: %d\r\n\r\n%b" % (size, body),
+        "chunks": CHUNKED + b"%x\r\n%b\r\n0\r\n\r\n" % (size, body),
+        "until the close": OK + b"\r\n" + body,
+    }[framing]
+    secure.scripts = [lambda e: (e.send(reply), e.hang_up())]
+    port = proxy(**secure.settings)
+    for _ in range(4):
+        assert send(port, "GET", "/").read() == body
+
+
+@pytest.mark.parametrize("is_secure", [False, True], ids=["http", "https"])
+@pytest.mark.parametrize("is_streamed", [False, True], ids=["whole", "streamed"])
+@pytest.mark.parametrize("length", [b"Content-Length: 4\r\n", b""], ids=["length", "no length"])
+def test_a_refusal_is_read_though_the_rest_of_the_upload_fails(
+    certificate, is_secure, is_streamed, length
+):
+    tls, ca_file = certificate
+    has_head, has_gone = threading.Event(), threading.Event()
+
+    def refuse(server):
+        accepted = server.accept()[0]
+        with tls.wrap_socket(accepted, server_side=True) if is_secure else accepted as peer:
+            peer.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            peer.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+            if is_streamed:
+                has_head.wait(PATIENCE)
+            else:
+                peer.recv(1)
+            peer.sendall(b"HTTP/1.1 413 Too Much\r\n%b\r\nless" % length)
+        has_gone.set()
+
+    async def pieces():
+        yield b"some"
+        has_head.set()
+        has_gone.wait(PATIENCE)  # holds up the loop, so that it writes before it reads
+        for _ in range(20):
+            yield bytes(100_000)
+
+    async def upload(url):
+        pool = ConnectionPool(Settings(upstream=url, ca_file=ca_file))
+        with pool.watchdog() as watchdog:
+            body = pieces() if is_streamed else bytes(20_000_000)
+            response = await pool.send("POST", url, CIMultiDict(), body, watchdog)
+            answers.append((response.status, await response.read_up_to(99)))
+            response.release()
+        await asyncio.sleep(0)
+
+    answers = []
+    with socket.create_server((HOST, 0)) as server:
+        server.settimeout(PATIENCE)
+        threading.Thread(target=refuse, args=(server,), daemon=True).start()
+        scheme = "https" if is_secure else "http"
+        background.run_loop(upload(f"{scheme}://{HOST}:{server.getsockname()[1]}/"))
+    assert answers == [(413, b"less")]
+
+
+@pytest.mark.parametrize("scheme", ["http", "https"])
+@pytest.mark.parametrize("sent", [None, b"", CHUNKED], ids=["nothing", "no head", "no body"])
+def test_a_caller_that_gives_up_leaves_no_connection(certificate, scheme, sent):
+    tls, ca_file = certificate
+    is_waiting, is_closed = threading.Event(), threading.Event()
+
+    def stall(server):
+        peer = server.accept()[0]
+        if sent is not None and scheme == "https":
+            peer = tls.wrap_socket(peer, server_side=True)
+        with peer, contextlib.suppress(ConnectionError):
+            peer.recv(65536)
+            peer.sendall(sent or b"")
+            is_waiting.set()
+            while socket.socket.recv(peer, 65536):  # below TLS, whose own goodbye is not enough
+                pass
+        is_closed.set()
+
+    async def ask(pool, url):
+        with pool.watchdog() as watchdog:
+            response = await pool.send("GET", url, CIMultiDict(), None, watchdog)
+            try:
+                await response.read()
+            finally:
+                response.release()
+
+    async def give_up(url):
+        pool = ConnectionPool(Settings(upstream=url, ca_file=ca_file))
+        with pytest.raises(TimeoutError):
+            async with asyncio.timeout(None) as timeout:
+                waiting = asyncio.create_task(asyncio.to_thread(is_waiting.wait, PATIENCE))
+                waiting.add_done_callback(lambda _: timeout.reschedule(0))
+                await ask(pool, url)
+        assert await asyncio.to_thread(is_closed.wait, PATIENCE)
+
+    with socket.create_server((HOST, 0)) as server:
+        server.settimeout(PATIENCE)
+        threading.Thread(target=stall, args=(server,), daemon=True).start()
+        background.run_loop(give_up(f"{scheme}://{HOST}:{server.getsockname()[1]}/"))

@@ -5,6 +5,8 @@ way to pass a token on without waking a task, and takes some broken replies for 
 """
 
 import asyncio
+import socket
+import ssl
 from collections.abc import AsyncIterator, Callable
 from typing import Any
 
@@ -13,6 +15,7 @@ from multidict import CIMultiDict
 
 from toolmend.proxy.transport.failures import ClosedEarly, UpstreamFailed, not_http
 from toolmend.proxy.transport.response import UpstreamResponse
+from toolmend.proxy.transport.sockets import left_unread, start_tls
 from toolmend.proxy.transport.watchdog import Watchdog
 
 Body = bytes | AsyncIterator[bytes] | None
@@ -24,10 +27,15 @@ _USUALLY_WITHOUT_BODY = ("GET", "HEAD", "OPTIONS", "TRACE")
 class ServerConnection(asyncio.Protocol):
     """`on_idle` is given the connection whenever it is ready for another request."""
 
-    _transport: asyncio.Transport
+    _transport: asyncio.Transport  # for writing: TLS, or else the same as `_tcp`
+    # Reading is paused here, below TLS, which drops what it holds back when the server closes.
+    _tcp: asyncio.Transport
 
-    def __init__(self, host: str, on_idle: Callable[["ServerConnection"], None]) -> None:
+    def __init__(
+        self, sock: socket.socket, host: str, on_idle: Callable[["ServerConnection"], None]
+    ) -> None:
         self.idle_since = 0.0
+        self._socket = sock
         self._host = host
         self._on_idle = on_idle
         self._parser: httptools.HttpResponseParser | None = httptools.HttpResponseParser(self)
@@ -47,7 +55,17 @@ class ServerConnection(asyncio.Protocol):
 
     @property
     def is_open(self) -> bool:
-        return not self._transport.is_closing()
+        return not (self._transport.is_closing() or self._tcp.is_closing())
+
+    async def open(self, tls: ssl.SSLContext | None, host: str) -> None:
+        """Raises OSError."""
+        # What a server says before the handshake must not be read as a reply.
+        first = asyncio.Protocol() if tls else self
+        loop = asyncio.get_running_loop()
+        tcp, _ = await loop.create_connection(lambda: first, sock=self._socket)
+        if tls:
+            self.connection_made(tcp)
+            self._transport = await start_tls(tcp, self._socket, self, tls, host)
 
     def send(
         self, method: str, target: str, headers: CIMultiDict[str], body: Body, watchdog: Watchdog
@@ -58,7 +76,7 @@ class ServerConnection(asyncio.Protocol):
         elif body is not None and "Content-Length" not in fields:
             fields["Transfer-Encoding"] = "chunked"
         head = _head(f"{method} {target} HTTP/1.1", self._host, fields)
-        response = self._response = UpstreamResponse(self._transport, watchdog, self._release)
+        response = self._response = UpstreamResponse(self._tcp, watchdog, self._release)
         self._wants_only_head, self._bytes_since_body = method == "HEAD", 0
         if not self.is_open:
             asyncio.get_running_loop().call_soon(self._end, ClosedEarly())
@@ -73,10 +91,13 @@ class ServerConnection(asyncio.Protocol):
     def close(self) -> None:
         if self._upload:
             self._upload.cancel()
-        if self.is_open and self._transport.get_write_buffer_size():
-            self._transport.abort()
+        if self._tcp.is_closing():
+            return
+        if self._tcp.get_write_buffer_size():
+            self._tcp.abort()
         else:
             self._transport.close()
+            self._tcp.close()  # or TLS would wait for a busy server to return its goodbye
 
     async def _send_pieces(self, body: AsyncIterator[bytes], *, chunked: bool) -> None:
         try:
@@ -92,7 +113,7 @@ class ServerConnection(asyncio.Protocol):
     def _release(self) -> None:
         is_done = self._response is None and self._upload is None and self.is_open
         self._response = None
-        if is_done and not self._transport.get_write_buffer_size() and self._transport.is_reading():
+        if is_done and not self._tcp.get_write_buffer_size() and self._tcp.is_reading():
             self._on_idle(self)
         else:
             self.close()
@@ -109,7 +130,7 @@ class ServerConnection(asyncio.Protocol):
     # The event loop calls these.
 
     def connection_made(self, transport: Any) -> None:
-        self._transport = transport
+        self._transport = self._tcp = transport
 
     def data_received(self, data: bytes) -> None:
         assert self._parser
@@ -130,6 +151,13 @@ class ServerConnection(asyncio.Protocol):
         )
 
     def connection_lost(self, error: Exception | None) -> None:
+        if error and self._response and self._transport is self._tcp:
+            for data in left_unread(self._socket):
+                self.data_received(data)
+        # uvloop tells of no EOF if TLS ends without a goodbye, and the close of a server that has
+        # refused an upload arrives as a reset.
+        if error is None or (self._response and self._response.status >= 400):
+            self.eof_received()
         self._fail(ClosedEarly())
         self._parser = None  # it refers back to this
 
@@ -157,7 +185,9 @@ class ServerConnection(asyncio.Protocol):
     def on_headers_complete(self) -> None:
         assert self._parser
         status = self._parser.get_status_code()
-        if self._response and status >= 200:
+        if status < 100:
+            self._fail(not_http())
+        elif self._response and status >= 200:
             self._response.begin(status, _text(self._reason), CIMultiDict(self._fields))
             self._fields = []
             if self._wants_only_head:  # the parser cannot be told that no body follows
@@ -166,8 +196,10 @@ class ServerConnection(asyncio.Protocol):
 
     def on_body(self, piece: bytes) -> None:
         self._bytes_since_body = 0
-        if self._response:
+        if self._response and self._response.status:
             self._response.add(piece)
+        elif self._response:  # an interim reply has no body
+            self._fail(not_http())
 
     def on_message_complete(self) -> None:
         assert self._parser

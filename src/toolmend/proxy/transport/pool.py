@@ -1,7 +1,6 @@
 """The HTTP client, which adds nothing, follows nothing and remembers only its connections."""
 
 import asyncio
-import socket
 import ssl
 from collections import deque
 from collections.abc import Callable
@@ -9,7 +8,6 @@ from contextlib import suppress
 from functools import cached_property, partial
 from time import monotonic
 
-from aiohappyeyeballs import start_connection
 from multidict import CIMultiDict
 from yarl import URL
 
@@ -17,11 +15,11 @@ from toolmend.proxy.settings import Settings, StartError
 from toolmend.proxy.transport.connection import Body, ServerConnection
 from toolmend.proxy.transport.failures import CONNECT_TIMEOUT, ClosedEarly, unreachable
 from toolmend.proxy.transport.response import UpstreamResponse
+from toolmend.proxy.transport.sockets import open_socket
 from toolmend.proxy.transport.watchdog import Patrol, Watchdog
 
 _IDLE_TIMEOUT = 2  # llama-server closes an idle connection after five seconds
 _SWEEP_INTERVAL = 0.5
-_NEXT_ADDRESS_AFTER = 0.25  # seconds, for a host that has several
 
 
 class ConnectionPool:
@@ -59,7 +57,10 @@ class ConnectionPool:
     async def send(
         self, method: str, url: str, headers: CIMultiDict[str], body: Body, watchdog: Watchdog
     ) -> UpstreamResponse:
-        """Returns once the reply's head has arrived. Raises UpstreamFailed."""
+        """Returns once the reply's head has arrived. Raises UpstreamFailed.
+
+        If it is cancelled, it closes the connection. Once it has returned, `release` does.
+        """
         scheme, _, authority, *path = url.split("/", 3)
         origin, target = f"{scheme}//{authority}", "/" + "".join(path)
         on_idle: Callable[[ServerConnection], None] = partial(self._keep, origin)
@@ -70,25 +71,20 @@ class ConnectionPool:
             with suppress(ClosedEarly):
                 return await _with_head(connection.send(method, target, headers, body, watchdog))
             on_idle = ServerConnection.close
-        with watchdog.waiting():
+        async with watchdog.time_limit():
             connection = await self._connect(origin, on_idle)
         return await _with_head(connection.send(method, target, headers, body, watchdog))
 
     async def _connect(
         self, origin: str, on_idle: Callable[[ServerConnection], None]
     ) -> ServerConnection:
-        loop = asyncio.get_running_loop()
         try:
             url = URL(origin)
-            host, is_secure = url.raw_host or "", url.scheme == "https"
+            host, tls = url.raw_host or "", self.tls if url.scheme == "https" else None
             async with asyncio.timeout(CONNECT_TIMEOUT):
-                found = await loop.getaddrinfo(host, url.port, type=socket.SOCK_STREAM)
-                _, connection = await loop.create_connection(
-                    partial(ServerConnection, url.host_port_subcomponent or "", on_idle),
-                    sock=await start_connection(found, happy_eyeballs_delay=_NEXT_ADDRESS_AFTER),
-                    ssl=self.tls if is_secure else None,
-                    server_hostname=host.rstrip(".") if is_secure else None,
-                )
+                sock = await open_socket(host, url.port)
+                connection = ServerConnection(sock, url.host_port_subcomponent or "", on_idle)
+                await connection.open(tls, host)
         except (OSError, ValueError) as error:
             raise unreachable(error) from error
         return connection

@@ -16,7 +16,10 @@ _MOST_UNREAD = 128 * 1024  # bytes, after which the upstream has to wait
 
 
 class UpstreamResponse:
-    """Its connection calls `begin`, `add` and `end`. Its reader must call `release`."""
+    """Its connection calls `begin`, `add` and `end`, and the watchdog `end`.
+
+    Its reader must call `release`, also after a read that was cancelled.
+    """
 
     headers: CIMultiDict[str]
 
@@ -27,7 +30,7 @@ class UpstreamResponse:
         self.failure: UpstreamFailed | None = None  # set once reading has come to it
         # It is offered each piece that arrives when all before it have been read.
         self.tap: Callable[[bytes], bool] | None = None
-        self.release = release
+        self._release: Callable[[], None] | None = release
         self._transport = transport
         self._watchdog = watchdog
         self._reason = ""
@@ -82,6 +85,12 @@ class UpstreamResponse:
             raise self.failure
         return b"".join(chunks)
 
+    def release(self) -> None:
+        """Free the connection. Only the first call counts, as it may soon be another request's."""
+        release, self._release = self._release, None
+        if release:
+            release()
+
     def begin(self, status: int, reason: str, headers: CIMultiDict[str]) -> None:
         self.status, self._reason, self.headers = status, reason, headers
         self._wake()
@@ -107,13 +116,9 @@ class UpstreamResponse:
 
     async def _wait(self) -> None:
         watchdog = self._watchdog
-        watchdog.waiting_since = monotonic()
+        watchdog.waiting_since, watchdog.on_silence = monotonic(), self.end
         self._arrival = asyncio.get_running_loop().create_future()
         try:
             await self._arrival
-        except asyncio.CancelledError:
-            if not watchdog.take_expiry():
-                raise
-            self.end(watchdog.silence)
         finally:
-            watchdog.waiting_since = self._arrival = None
+            watchdog.on_silence = self._arrival = None

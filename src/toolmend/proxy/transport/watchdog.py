@@ -4,8 +4,8 @@ Resetting a timer at every event would cost a tenth of all the work, so a relay 
 """
 
 import asyncio
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import asynccontextmanager
 from time import monotonic
 from types import TracebackType
 
@@ -36,14 +36,13 @@ class Patrol:
 
 
 class Watchdog:
-    """A context that cancels its task when `waiting_since` grows older than the limit."""
+    """A context for one request at a time, which ends a wait for a silent upstream."""
 
     def __init__(self, patrol: Patrol) -> None:
-        self.waiting_since: float | None = None  # None while the wait is not the upstream's
+        self.waiting_since: float | None = None  # None while the client is the one to wait for
+        self.on_silence: Callable[[UpstreamFailed], None] | None = None  # set during a wait
         self.on_round: Callable[[float], None] | None = None
         self._patrol = patrol
-        self._task = asyncio.current_task()
-        self._expired = False
 
     def __enter__(self) -> "Watchdog":
         self._patrol.watchdogs.add(self)
@@ -56,33 +55,24 @@ class Watchdog:
         self._patrol.watchdogs.discard(self)
         self.on_round = None
 
-    @property
-    def silence(self) -> UpstreamFailed:
-        text = f"it sent nothing for {self._patrol.limit:g} s (see --timeout)"
-        return UpstreamFailed("timeout", text)
-
-    @contextmanager
-    def waiting(self) -> Iterator[None]:
-        """Raises UpstreamFailed if the upstream is silent for too long."""
-        self.waiting_since = monotonic()
+    @asynccontextmanager
+    async def time_limit(self) -> AsyncIterator[None]:
+        """For a wait with no response to end, such as connecting. Raises UpstreamFailed."""
         try:
-            yield
-        except asyncio.CancelledError:
-            if self.take_expiry():
-                raise self.silence from None
+            async with asyncio.timeout(self._patrol.limit) as timeout:
+                yield
+        except TimeoutError:
+            if timeout.expired():
+                raise self._silence() from None
             raise
-        finally:
-            self.waiting_since = None
-
-    def take_expiry(self) -> bool:
-        """Whether a cancellation that was just caught came from here alone."""
-        expired, self._expired = self._expired, False
-        return expired and self._task is not None and self._task.uncancel() == 0
 
     def check(self, now: float) -> None:
         since = self.waiting_since
-        if since is not None and now - since >= self._patrol.limit and self._task is not None:
-            self.waiting_since, self._expired = None, True
-            self._task.cancel()
+        if self.on_silence and since is not None and now - since >= self._patrol.limit:
+            self.on_silence(self._silence())
         elif self.on_round:
             self.on_round(now)
+
+    def _silence(self) -> UpstreamFailed:
+        text = f"it sent nothing for {self._patrol.limit:g} s (see --timeout)"
+        return UpstreamFailed("timeout", text)

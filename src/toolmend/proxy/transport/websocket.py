@@ -2,8 +2,8 @@
 
 import asyncio
 import ssl
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 
 import aiohttp
 from aiohttp import WSCloseCode, WSMsgType, web
@@ -52,7 +52,7 @@ async def relay_socket(
     tls = upstream.tls if url.startswith("https:") else None  # loading the certificates is slow
     async with _session(tls, keep_answer) as session:
         try:
-            with _as_upstream_failure(), watchdog.waiting():
+            async with _waiting_for_upstream(watchdog):
                 socket = await _connect(session, url, headers)
         except _Refused:
             await _copy_refusal(answers[0], client, watchdog)
@@ -96,17 +96,19 @@ async def _copy_refusal(
     reason = without_controls(answer.reason or "")
     await client.open(Head(answer.status, reason, for_client(answer.headers)))
     while True:
-        with _as_upstream_failure(), watchdog.waiting():
+        async with _waiting_for_upstream(watchdog):
             chunk = await answer.content.readany()
         if not chunk:
             return
         await client.write(chunk)
 
 
-@contextmanager
-def _as_upstream_failure() -> Iterator[None]:
+@asynccontextmanager
+async def _waiting_for_upstream(watchdog: Watchdog) -> AsyncIterator[None]:
+    """Raises UpstreamFailed."""
     try:
-        yield
+        async with watchdog.time_limit():
+            yield
     except (aiohttp.ClientConnectorError, aiohttp.ConnectionTimeoutError) as error:
         raise unreachable(error.__cause__) from error
     except aiohttp.ClientResponseError as error:
