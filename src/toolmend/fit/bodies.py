@@ -1,27 +1,27 @@
-"""A request's JSON, read and written in pieces so that a large one stalls no other thread."""
+"""A request's JSON, read within bounds, and written in pieces that stall no other thread."""
 
 import hashlib
-from collections.abc import Callable
-from itertools import count
 
 from toolmend.fit.fitted import Unfittable
 from toolmend.repair.options import MIB
-from toolmend.wire.jsonio import Object, Unreadable, encoded, lenient_loads, loads
-from toolmend.wire.large_json import READ_AT_ONCE
+from toolmend.wire.jsonio import Object, Unreadable, encoded, loads
+from toolmend.wire.large_json import READ_AT_ONCE, TooManyObjects, count_in_steps
 
 LARGEST_BODY = 32 * MIB
-# These bound the memory, and the garbage collector's pauses. Commas stand in for values.
+# For a body over READ_AT_ONCE, these bound the memory and the garbage collector's pauses. Commas
+# and opening brackets stand in for values: only an object's first value follows neither.
 MOST_OBJECTS = 50_000
-MOST_COMMAS = 1_000_000
+MOST_COMMAS = 1_000_000  # together with the opening brackets
 
 
 def read_body(body: bytes) -> Object:
     """Raises Unfittable."""
-    large = len(body) > READ_AT_ONCE
-    if large and (len(body) > LARGEST_BODY or body.count(b",") > MOST_COMMAS):
+    if len(body) > READ_AT_ONCE and (len(body) > LARGEST_BODY or _commas(body) > MOST_COMMAS):
         raise Unfittable("too-large")
     try:
-        request = lenient_loads(body, _object_counter()) if large else loads(body)
+        request = loads(body, MOST_OBJECTS)
+    except TooManyObjects as error:
+        raise Unfittable("too-large") from error
     except Unreadable as error:
         raise Unfittable("unreadable") from error
     if not isinstance(request, dict):
@@ -29,15 +29,8 @@ def read_body(body: bytes) -> Object:
     return request
 
 
-def _object_counter() -> Callable[[Object], Object]:
-    seen = count(1)
-
-    def counted(members: Object) -> Object:
-        if next(seen) > MOST_OBJECTS:
-            raise Unfittable("too-large")
-        return members
-
-    return counted
+def _commas(body: bytes) -> int:
+    return count_in_steps(body, b",") + count_in_steps(body, b"[")
 
 
 def write_body(request: Object) -> bytes:

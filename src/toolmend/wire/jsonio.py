@@ -1,8 +1,9 @@
 """JSON from peers that are not always strict."""
 
 import json
+import math
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from typing import Any, TypeVar
 
@@ -11,7 +12,7 @@ import msgspec
 from toolmend.repair.errors import LimitReached, Malformed
 from toolmend.repair.literals import dump_json, escaped_pieces, parse_literal
 from toolmend.repair.options import DEEPEST_LIMIT
-from toolmend.wire.large_json import READ_AT_ONCE, decode_in_steps
+from toolmend.wire.large_json import READ_AT_ONCE, decode_in_steps, decode_large
 
 T = TypeVar("T")
 Object = dict[str, Any]
@@ -24,25 +25,23 @@ class Unreadable(ValueError):
     """Not UTF-8, not JSON, or not the expected shape."""
 
 
-def loads(data: bytes | msgspec.Raw) -> Any:
-    if len(data) > READ_AT_ONCE:
-        return lenient_loads(data)
+def loads(data: bytes | msgspec.Raw, most_objects: float = math.inf) -> Any:
+    """Raises Unreadable, or TooManyObjects for a large text with more than `most_objects`."""
+    is_large = len(data) > READ_AT_ONCE
     try:
-        return msgspec.json.decode(data)
-    except (ValueError, RecursionError, msgspec.DecodeError):
+        return decode_large(data, most_objects) if is_large else msgspec.json.decode(data)
+    except (ValueError, RecursionError, msgspec.DecodeError) as error:
+        if is_large:
+            raise Unreadable from error
         return lenient_loads(data)
 
 
-def lenient_loads(
-    data: bytes | msgspec.Raw, on_object: Callable[[Object], Object] = lambda members: members
-) -> Any:
-    """Also reads what msgspec rejects and peers do send: NaN, and half of a surrogate pair.
-
-    In a large text, each object passes through `on_object`.
-    """
+def lenient_loads(data: bytes | msgspec.Raw) -> Any:
+    """Also reads what msgspec rejects and peers do send: NaN, and half of a surrogate pair."""
     try:
-        text = str(data, "utf-8-sig")
-        return decode_in_steps(text, on_object) if len(data) > READ_AT_ONCE else json.loads(text)
+        if len(data) > READ_AT_ONCE:
+            return decode_in_steps(data, math.inf)
+        return json.loads(str(data, "utf-8-sig"))
     except (ValueError, RecursionError) as error:
         raise Unreadable from error
 
