@@ -52,11 +52,12 @@ def program(variable, installed):
 
 
 @contextlib.contextmanager
-def llama_server(says="", template=None, *flags, context=8192, model=MODEL):
+def llama_server(says="", template=None, *flags, context=8192, model=MODEL, variables=None):
     """Gives the process, with `.url`, `.port` and `.log()`.
 
     `says` is a text or a script (see say_gguf.model).
     `template` is Jinja source; the default is ChatML without tools.
+    `variables` are added to its environment.
     """
     port = free_port()
     with tempfile.TemporaryDirectory() as folder:
@@ -70,7 +71,7 @@ def llama_server(says="", template=None, *flags, context=8192, model=MODEL):
         if template is not None:
             Path(folder, "template.jinja").write_text(template, "utf-8")
             command += ["--chat-template-file", Path(folder, "template.jinja")]
-        with started([*command, *flags], port, patience=PATIENCE) as process:
+        with started([*command, *flags], port, variables, PATIENCE) as process:
             eventually(lambda: _is_ready(process, "/health"), PATIENCE)
             process.url = f"http://{HOST}:{port}"
             yield process
