@@ -1,5 +1,6 @@
 import json
 
+import jsonschema_rs
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -139,3 +140,57 @@ def test_a_long_string_is_written_as_a_short_one_is(unit):
     text = unit * 200_000
     is_same = dump_json(text) == json.dumps(text, ensure_ascii=False)
     assert is_same  # pytest would take minutes to show the difference
+
+
+def holding(**members):
+    return {"type": "object", "properties": members}
+
+
+LIST_OF = {name: {"type": "array", "items": {"type": name}} for name in ("number", "string")}
+ZIP = {"zip": "90210"}
+
+
+@pytest.mark.parametrize(
+    ("value", "schema"),
+    [
+        (["3.10"], {"anyOf": [LIST_OF["number"], {"type": "array"}]}),
+        (ZIP, {"oneOf": [holding(zip=INT), {"type": "object"}]}),
+        (ZIP, {"anyOf": [holding(zip=INT), holding(zip={"description": "Any."})]}),
+        (ZIP, {"patternProperties": {"^z": TEXT}, "additionalProperties": INT}),
+        ("red\n", {"anyOf": [{"enum": ["red"]}, TEXT]}),
+    ],
+)
+def test_a_valid_value_is_never_retyped(value, schema):
+    assert typed(value, schema) == dump_json(value)
+    beside_a_slip = typed({"v": value, "n": "5"}, holding(v=schema, n=INT))
+    assert beside_a_slip == dump_json({"v": value, "n": 5})
+
+
+def test_a_value_that_no_branch_allows_is_retyped():
+    union = {"anyOf": [holding(kind={"const": "a"}, n=INT), holding(kind={"const": "b"})]}
+    assert typed({"kind": "a", "n": "5"}, union) == '{"kind":"a","n":5}'
+    assert typed({"kind": "b", "n": "5"}, union) == '{"kind":"b","n":"5"}'
+    described = {"allOf": [holding(n={"description": "Days."}), holding(n=INT)]}
+    assert typed({"n": "5"}, described) == '{"n":5}'
+
+
+SCHEMAS = st.recursive(
+    st.sampled_from([{}, INT, TEXT, {"enum": ["a", 1]}, {"type": "array"}, {"type": "object"}]),
+    lambda inner: st.one_of(
+        st.builds(lambda items: {"type": "array", "items": items}, inner),
+        st.builds(holding, a=inner),
+        st.builds(lambda *options: {"anyOf": list(options)}, inner, inner),
+    ),
+    max_leaves=6,
+)
+TEMPTING = st.recursive(
+    st.sampled_from(["1", "3.10", "a\n", "[1]", '{"a": 1}', 1]),
+    lambda inner: st.lists(inner, max_size=2) | st.fixed_dictionaries({"a": inner}),
+    max_leaves=3,
+)
+
+
+@given(st.lists(TEMPTING, min_size=8, max_size=8), SCHEMAS)
+def test_what_a_validator_accepts_comes_back_equal(values, schema):
+    for value in values:
+        assert typed(value, schema) == dump_json(value) or not jsonschema_rs.is_valid(schema, value)

@@ -7,6 +7,7 @@ from toolmend.reply import validation
 from toolmend.reply.validation import schema_problem
 
 DRAFT_7 = {"$schema": "http://json-schema.org/draft-07/schema#"}
+DEFAULTED = {"properties": {"n": {"type": "integer", "default": 1}}}
 
 
 def problem(value, schema, **root):
@@ -44,6 +45,12 @@ def test_past_the_limits_the_arguments_count_as_valid(monkeypatch):
         ("x", {"$ref": "#/properties/x"}, {}),
         ("\ud83d", {"minLength": 1, "enum": ["\ud83d"]}, {}),
         ({"a1": 1}, {"patternProperties": {"^a": {}}, "additionalProperties": False}, {}),
+        ({}, DEFAULTED | {"required": ["n"]}, {}),
+        ({}, DEFAULTED | {"allOf": [{"required": ["n"]}]}, {}),
+        ({}, {"properties": {"n": {"$ref": "#/n"}}, "required": ["n"]}, {"n": {"default": 1}}),
+        (None, {"type": "string", "default": None}, {}),
+        ("", {"enum": ["a"], "default": ""}, {}),
+        ({}, DEFAULTED | {"if": {"required": ["n"]}, "then": False}, {}),
     ],
 )
 def test_what_is_not_held_against_the_model(value, schema, root):
@@ -63,6 +70,29 @@ def test_what_is_not_held_against_the_model(value, schema, root):
 def test_a_keyword_that_cannot_be_compiled_leaves_the_others_on(odd):
     assert "is not of type" in problem(5, {"type": "string"} | odd)
     assert problem("a", {"type": "string"} | odd) == ""
+
+
+@pytest.mark.parametrize(
+    "condition",
+    [
+        {"not": {"const": "a"}},
+        {"allOf": [{"format": "date"}]},
+        {"oneOf": [{}, {}]},
+        {"pattern": "[^]"},
+        {"$ref": "elsewhere.json"},
+    ],
+)
+def test_after_a_condition_that_cannot_be_checked_either_branch_will_do(condition):
+    long, number = {"minLength": 5}, {"type": "number"}
+    assert problem("a", {"if": condition, "then": long}) == ""
+    assert problem("a", {"if": condition, "else": long}) == ""
+    assert problem("a", {"allOf": [condition], "if": condition, "then": long}) == ""
+    assert problem("a", {"if": condition, "then": long, "else": number})
+
+
+def test_a_default_excuses_nothing_else():
+    assert '"m" is a required' in problem({}, DEFAULTED | {"required": ["n", "m"]})
+    assert problem({"n": None}, DEFAULTED) and problem(False, {"type": "integer", "default": 0})
 
 
 VALUES = st.recursive(

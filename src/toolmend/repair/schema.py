@@ -30,6 +30,12 @@ def type_of(value: object) -> str:
     return "null" if value is None else _TYPE_OF.get(type(value), "number")
 
 
+def has_type(value: object, types: frozenset[str]) -> bool:
+    # JSON Schema counts 3.0 as an integer.
+    whole = isinstance(value, float) and value.is_integer() and "string" not in types
+    return type_of(value) in types or (whole and "integer" in types)
+
+
 def referenced(root: object, node: dict[str, Any]) -> object:
     """What the node's local `$ref` points to, or None."""
     pointer = node.get("$ref")
@@ -50,19 +56,24 @@ def list_under(node: dict[str, Any], keyword: str) -> list[Any]:
     return value if isinstance(value, list) else []
 
 
+def for_other_keys(node: dict[str, Any]) -> object:
+    """Which keys the patterns cover is not worked out, so beside them none counts as additional."""
+    return None if node.get("patternProperties") else node.get("additionalProperties")
+
+
 class Schema:
     """One place in a tool's arguments, with every schema node that may describe it."""
 
     def __init__(self, root: object = None, nodes: list[Any] | None = None) -> None:
         self.root = root
-        self._nodes = [node for node in ([root] if nodes is None else nodes) if node]
+        self.nodes = [node for node in ([root] if nodes is None else nodes) if node]
         self._children: dict[str | int, Schema] = {}
 
     @cached_property
     def types(self) -> frozenset[str]:
         """The types that are allowed, or none if the schema names none."""
         known: dict[int, frozenset[str]] = {}
-        allowed = (self._allowed(node, known, 0) for node in self._nodes)
+        allowed = (self._allowed(node, known, 0) for node in self.nodes)
         return frozenset().union(*(types for types in allowed if types != TYPES))
 
     @cached_property
@@ -77,6 +88,10 @@ class Schema:
     def required(self) -> frozenset[str]:
         keys = (key for node in self._reachable("allOf") for key in list_under(node, "required"))
         return frozenset(key for key in keys if isinstance(key, str))
+
+    @property
+    def has_default(self) -> bool:
+        return any("default" in node for node in self._members)
 
     @property
     def keys(self) -> KeysView[str]:
@@ -94,7 +109,7 @@ class Schema:
     def member(self, key: str) -> "Schema":
         if key in self._properties:
             return self._child(key, self._properties[key])
-        return self._child(-1, [node.get("additionalProperties") for node in self._members])
+        return self._child(-1, [for_other_keys(node) for node in self._members])
 
     def item(self, index: int) -> "Schema":
         if index < max(map(len, self._tuples), default=0):
@@ -128,7 +143,7 @@ class Schema:
 
     def _reachable(self, *keywords: str) -> Iterator[dict[str, Any]]:
         seen: set[int] = set()
-        waiting = list(self._nodes)
+        waiting = list(self.nodes)
         while waiting:
             node = waiting.pop()
             if isinstance(node, dict) and id(node) not in seen:
@@ -145,7 +160,7 @@ class Schema:
             return TYPES
         if id(node) not in known:
             known[id(node)] = TYPES  # what a cycle of references sees
-            types = _own_types(node)
+            types = own_types(node)
             for part in (referenced(self.root, node), *list_under(node, "allOf")):
                 types &= self._allowed(part, known, depth + 1)
             for keyword in ("anyOf", "oneOf"):
@@ -166,7 +181,7 @@ def _named_types(spelling: str) -> list[str]:
     return [_OTHER_NAMES.get(name, name) for name in outer.split("|")]
 
 
-def _own_types(node: dict[str, Any]) -> frozenset[str]:
+def own_types(node: dict[str, Any]) -> frozenset[str]:
     named = list_under(node, "type") or [node.get("type")]
     types = TYPES.intersection(t for n in named if isinstance(n, str) for t in _named_types(n))
     types = types or TYPES

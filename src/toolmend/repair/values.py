@@ -1,14 +1,17 @@
 """Give values the types that the tool's schema asks for, when nothing is lost by it."""
 
+import re
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
 from toolmend.repair.errors import Malformed, NonFinite, TooDeep, UnsafeLiteral
 from toolmend.repair.literals import Syntax, dump_json, is_json, parse_literal, put_once
-from toolmend.repair.schema import TYPES, Schema, type_of
+from toolmend.repair.schema import TYPES, Schema, has_type
+from toolmend.repair.validity import is_valid
 
 _WRAPPER_KEYS = ("arguments", "input")
+_WORD = re.compile(r"[\w-]+")
 
 
 class Flag(Enum):
@@ -40,16 +43,30 @@ def typed_arguments(written: dict[str, Any], schema: Schema, max_depth: int) -> 
     return arguments
 
 
+def has_value_in_key(written: dict[str, Any], schema: Schema) -> bool:
+    """Whether a tag holds a value where its key belongs, as in `<parameter=tmp/cache>`."""
+    for key, value in written.items():
+        if not isinstance(value, Raw) or schema.declares(key):
+            continue
+        first_word = _WORD.match(key)
+        word = first_word[0] if first_word else ""
+        if schema.declares(word) and word not in written:
+            return True
+        if not value.text.strip() and (schema.rules_out(key) or word != key):
+            return True
+    return False
+
+
 def fits(arguments: dict[str, Any], schema: Schema) -> bool:
     """Whether the arguments have every required key, no undeclared one, and the right types."""
     return schema.required <= arguments.keys() and all(
-        schema.declares(key) and _has_type(value, schema.member(key).types or TYPES)
+        schema.declares(key) and has_type(value, schema.member(key).types or TYPES)
         for key, value in arguments.items()
     )
 
 
 def conform(value: object, schema: Schema, room: int) -> Any:
-    """The JSON value for `value`, which may nest `room` levels deep."""
+    """The JSON value for `value`, which may nest `room` levels deep. A valid one stays."""
     if isinstance(value, Raw):
         return _from_text(value, schema, room)
     if isinstance(value, str):
@@ -63,9 +80,13 @@ def conform(value: object, schema: Schema, room: int) -> Any:
         return value
     if room < 1:
         raise TooDeep
+    typed: object
     if isinstance(value, dict):
-        return {key: conform(item, schema.member(key), room - 1) for key, item in value.items()}
-    return [conform(item, schema.item(index), room - 1) for index, item in enumerate(value)]
+        typed = {key: conform(item, schema.member(key), room - 1) for key, item in value.items()}
+    else:
+        typed = [conform(item, schema.item(index), room - 1) for index, item in enumerate(value)]
+    needed_no_change = typed != value and _has_own_types(value) and is_valid(value, schema)
+    return value if needed_no_change else typed
 
 
 def read_arguments(text: str, max_depth: int) -> dict[str, Any]:
@@ -77,6 +98,15 @@ def read_arguments(text: str, max_depth: int) -> dict[str, Any]:
     if not isinstance(value, dict):
         raise Malformed
     return value
+
+
+def _has_own_types(value: object) -> bool:
+    """Whether all of it was written with types, and none as bare text."""
+    if isinstance(value, dict):
+        return all(map(_has_own_types, value.values()))
+    if isinstance(value, list):
+        return all(map(_has_own_types, value))
+    return not isinstance(value, Raw | Tree)
 
 
 def _unwrapped(written: dict[str, Any], schema: Schema, max_depth: int) -> object:
@@ -112,11 +142,15 @@ def _from_tree(tree: Tree, schema: Schema) -> object:
     return members
 
 
+def _needs_trimming(text: str, trimmed: str, schema: Schema) -> bool:
+    return text != trimmed and trimmed in schema.strings and not is_valid(text, schema)
+
+
 def _from_text(raw: Raw, schema: Schema, room: int) -> Any:
     text, types = raw.text, schema.types
     trimmed = text.strip()
     may_be_string = "string" in types or not types
-    as_string = trimmed if trimmed in schema.strings and text not in schema.strings else text
+    as_string = trimmed if _needs_trimming(text, trimmed, schema) else text
     if raw.flag is not Flag.LITERAL and types == {"string"}:
         return as_string
     if raw.flag is Flag.STRING and may_be_string:
@@ -136,13 +170,7 @@ def _from_text(raw: Raw, schema: Schema, room: int) -> Any:
         wins = raw.flag is Flag.LITERAL or (is_container and trimmed[0] != "(")
     elif "string" in types and raw.flag is Flag.NONE:
         is_exact = text in (dump_json(value), repr(value)) or (is_container and is_json(text))
-        wins = _has_type(value, types) and is_exact
+        wins = has_type(value, types) and is_exact
     else:
-        wins = _has_type(value, types)
+        wins = has_type(value, types)
     return conform(value, schema, room) if wins else as_string
-
-
-def _has_type(value: object, types: frozenset[str]) -> bool:
-    # JSON Schema counts 3.0 as an integer.
-    whole = isinstance(value, float) and value.is_integer() and "string" not in types
-    return type_of(value) in types or (whole and "integer" in types)
