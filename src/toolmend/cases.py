@@ -8,7 +8,9 @@ from dataclasses import dataclass, replace
 from toolmend.repair.options import Options
 from toolmend.repair.verdict import Ending, Verdict
 from toolmend.reply.offline import repair_recorded
+from toolmend.wire.chat import CHAT
 from toolmend.wire.chat.encode import DONE
+from toolmend.wire.codec import Api
 from toolmend.wire.framing import FrameReader, format_event
 from toolmend.wire.jsonio import (
     Object,
@@ -22,6 +24,7 @@ from toolmend.wire.jsonio import (
 
 VERSION = 1  # of the format; a case that names none is version 1
 NEEDS = ("fix-arguments", "repair-undeclared", "keep-lead", "repair-anywhere")
+PROMPT_TOOLS = "prompt-tools"  # no repair option, but a case may need what it teaches
 _TEXTS = ("reasoning_content", "reasoning", "content")
 _STARTS_LIKE_A_CASE = re.compile(r'\s*\{.*"upstream"\s*:', re.DOTALL)
 
@@ -100,8 +103,8 @@ def _checked(line: str) -> Object:
             raise BadCase(f'"{key}" must be {name}')
     if not upstream.keys() & {*_TEXTS, "message", "deltas"}:
         raise BadCase('"upstream" needs "content", "message" or "deltas"')
-    if not set(as_text(case.get("needs")).split()) <= set(NEEDS):
-        raise BadCase(f'"needs" may name {", ".join(NEEDS)}')
+    if not set(as_text(case.get("needs")).split()) <= {*NEEDS, PROMPT_TOOLS}:
+        raise BadCase(f'"needs" may name {", ".join(NEEDS)}, {PROMPT_TOOLS}')
     return case
 
 
@@ -109,16 +112,23 @@ def chat_tool(name: str, schema: object) -> Object:
     return {"type": "function", "function": {"name": name, "parameters": schema}}
 
 
+def with_taught_tags(api: Api) -> Api:
+    """The API as it reads a request whose tools the proxy puts in the prompt."""
+    return replace(api, read_request=lambda body: replace(api.read_request(body), taught_tags=True))
+
+
 def replay(case: Object, options: Options) -> Replayed:
     needs = as_text(case.get("needs")).split()
-    options = replace(options, **{need.replace("-", "_"): True for need in needs})  # type: ignore[arg-type]
+    flags = {need.replace("-", "_"): True for need in needs if need in NEEDS}
+    options = replace(options, **flags)  # type: ignore[arg-type]
+    api = with_taught_tags(CHAT) if PROMPT_TOOLS in needs else CHAT
     request = {"tools": case.get("tools")} | as_object(case.get("request"))
     upstream = case["upstream"]
     streamed = "deltas" in upstream or bool(upstream.get("uncertain_end"))
     sent = _stream_of(upstream) if streamed else _body_of(upstream)
     ending = Ending.UNCERTAIN if upstream.get("uncertain_end") else Ending.CLEAN
     got, verdicts = repair_recorded(
-        dumps(request), sent, streamed=streamed, options=options, ending=ending
+        dumps(request), sent, streamed=streamed, options=options, api=api, ending=ending
     )
     calls = _streamed_calls(got) if streamed else _whole_calls(got)
     return Replayed(
@@ -143,7 +153,9 @@ def _stream_of(upstream: Object) -> bytes:
     if finish := upstream.get("finish_reason", "stop"):
         choices.append({"delta": {}, "finish_reason": finish})
     data = [dumps({"choices": [{"index": 0} | choice]}) for choice in choices]
-    return b"".join(map(format_event, data + [DONE] * bool(upstream.get("done", True))))
+    if upstream.get("done", True):
+        data.append(DONE)
+    return b"".join(map(format_event, data))
 
 
 def _whole_calls(body: bytes) -> list[tuple[str, str]]:

@@ -40,7 +40,7 @@ def repair_text(
     message = Message(_read_request(CHAT, {"tools": list(tools)}), options)
     scanner = message.feed(CONTENT, text)
     verdict = message.settle(Ending.CUT if cut_off else Ending.CLEAN)
-    lead = scanner.kept(text, 0).rstrip() if verdict.calls else text
+    lead = scanner.cuts.kept(text, 0).rstrip() if verdict.calls else text
     return TextRepair(lead, verdict.calls, verdict.family, verdict.rule and str(verdict.rule))
 
 

@@ -103,7 +103,7 @@ def test_recovery_gets_calls_in_prose_held_back(rest):
     verdict = message.settle(Ending.CLEAN)
     assert (verdict.call_in_prose, verdict.start, verdict.calls) == (True, len("So. "), ())
     scanner = message.scanners["content"]
-    assert scanner.kept(text, 0) == text
+    assert scanner.cuts.kept(text, 0) == text
     message.cut_from("content", verdict.start)
-    assert (scanner.kept(text, 0), scanner.kept(text[9:], 9)) == ("So. ", "")
+    assert (scanner.cuts.kept(text, 0), scanner.cuts.kept(text[9:], 9)) == ("So. ", "")
     assert not read(text)[0].call_in_prose

@@ -136,7 +136,7 @@ def test_an_unmarked_shape_must_be_the_whole_answer(family):
     for lead in ("Checking.\n\n", "Checking.\n<think>Hm.</think>\n", "<think>a</think>b</think>"):
         assert not judge(lead + text).calls
     assert judge(text, response_format={"type": "json_object"}).rule == "json-format"
-    assert judge(RENDER[family]([("tide", {"days": 3})])).rule == "weak-evidence"
+    assert judge(RENDER[family]([("tide", {"days": 3})])).rule == "wrong-keys"
     assert judge(text, options=Options(repair=frozenset({"text"}))).rule == "disabled"
 
 
@@ -172,7 +172,7 @@ def test_undeclared_tools_need_a_wrapper(family):
     text = RENDER[family]([("brew", {"tea": "green"})])
     verdict = judge(text, tools=[], options=Options(repair_undeclared=True))
     wrapped = family not in UNMARKED | WITHOUT_WRAPPER
-    assert calls_in(verdict) == [("brew", {"tea": "green"})] * wrapped
+    assert calls_in(verdict) == ([("brew", {"tea": "green"})] if wrapped else [])
 
 
 @every_family

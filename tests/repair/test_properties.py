@@ -14,5 +14,5 @@ ROUNDS = 12
 def test_every_family_keeps(name):
     check = PROPERTIES[name]
     rounds = [(family, f"{family} {seed}") for family in RENDER for seed in range(ROUNDS)]
-    repairs = sum(check(Random(seed), family) for family, seed in rounds)
+    repairs = sum(1 for family, seed in rounds if check(Random(seed), family))
     assert repairs > len(rounds) / 5, "leaving everything alone would pass too"

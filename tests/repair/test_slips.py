@@ -199,7 +199,7 @@ def test_edge_newlines_are_data_where_the_model_adds_none():
             "malformed",
         ),
         ('<tool_call>{"name": "tide", "arguments": "[1]"}</tool_call>', "malformed"),
-        ('<tools>{"name": "shelves"}</tools>', "malformed"),
+        ('<tools>{"name": "shelves"}</tools>', "weak-evidence"),
         (
             '<tools>{"name": "shelves", "parameters": {"type": "object", "properties": {}}}</tools>',
             "weak-evidence",
@@ -216,7 +216,7 @@ def test_edge_newlines_are_data_where_the_model_adds_none():
         (f"{HERMES}\n{OBJECT}\n</tool_call>", "malformed"),
         (f"{HERMES}\n{OBJECT.replace('Oban', 'Wick')}", "weak-evidence"),
         (f"```json\n{OBJECT}\n```\n```json\n{OBJECT}\n```", "weak-evidence"),
-        (f"{OBJECT}\n{HERMES}", "weak-evidence"),
+        (f"{OBJECT}\n{HERMES}", "malformed"),
         ('<|tool_call_start|>[tide(port="Oban")', "incomplete"),
         ('<|tool_call_start|>[tide(port="Oban"<|tool_call_end|>', "malformed"),
         ('[tide(port="Oban"), 5]', "malformed"),

@@ -16,7 +16,8 @@ OTHER_CASES = [case for case in CASES if case not in TEXT_CASES]
 def settings_of(case):
     request = {"tools": case.get("tools")} | case.get("request", {})
     needs = {need.replace("-", "_"): True for need in case.get("needs", "").split()}
-    return {"request": request, "options": Options(**needs)}
+    taught_tags = needs.pop("prompt_tools", False)
+    return {"request": request, "options": Options(**needs), "taught_tags": taught_tags}
 
 
 def cuttings(events, wire=Chat):
@@ -52,7 +53,11 @@ def check(case, wire, sent, got, *, streamed):
 def can_carry(wire, case):
     has_choice = case.get("request", {}).keys() & {"tool_choice", "parallel_tool_calls"}
     is_chat_reason = case["upstream"]["finish_reason"] not in ("stop", "length", "content_filter")
-    return not (wire is Ollama and has_choice) and (wire is Chat or not is_chat_reason)
+    # The tests' other wires carry over neither. test_leads.py has them for every API.
+    request = case.get("request", {})
+    has_prefill = request.get("messages", [{}])[-1].get("role") == "assistant"
+    is_for_chat = is_chat_reason or has_prefill or "structured_outputs" in request
+    return not (wire is Ollama and has_choice) and (wire is Chat or not is_for_chat)
 
 
 @pytest.mark.bulk

@@ -115,7 +115,10 @@ def test_messages_may_add_and_withdraw_tools():
         other = {"name": "other", "input_schema": {}}
         request = {"tools": [other], "messages": [{"role": "system", "content": changes}]}
         got, (verdict,) = through(request, Messages.whole(LEAK), streamed=False, api="messages")
-        assert Messages.read_whole(got).calls == [OBAN] * is_target and verdict.option is None
+        assert (
+            Messages.read_whole(got).calls == ([OBAN] if is_target else [])
+            and verdict.option is None
+        )
 
 
 def with_summary(server, thought, answer):

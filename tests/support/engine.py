@@ -1,5 +1,7 @@
 """Drive the repair code without a network."""
 
+from dataclasses import replace
+
 from tests.support.samples import REQUEST, canonical, cut
 from tests.support.wire import Chat, encode
 from toolmend import Options
@@ -30,21 +32,26 @@ def calls_in(verdict):
     return [(call.name, call.arguments) for call in verdict.calls]
 
 
-def open_stream(wire=Chat, request=REQUEST, options=None, **handling):
-    api = APIS[wire.name]
-    facts = api.read_request(encode(wire.request(request)))
+def facts_of(wire, request, taught_tags=False):
+    facts = APIS[wire.name].read_request(encode(wire.request(request)))
+    return replace(facts, taught_tags=taught_tags)
+
+
+def open_stream(wire=Chat, request=REQUEST, options=None, taught_tags=False, **handling):
+    api, facts = APIS[wire.name], facts_of(wire, request, taught_tags)
     return EditedStream(api, facts, Handling(facts.narrow(options or Options()), **handling))
 
 
-def through_stream(reads, wire=Chat, request=REQUEST, options=None, ending=Ending.CLEAN):
-    stream = open_stream(wire, request, options)
+def through_stream(
+    reads, wire=Chat, request=REQUEST, options=None, ending=Ending.CLEAN, taught_tags=False
+):
+    stream = open_stream(wire, request, options, taught_tags)
     out = b"".join([drained(stream, stream.feed(read)) for read in reads])
     out += drained(stream, stream.close(ending))
     assert not stream.faults and not stream.is_holding
     return out
 
 
-def through_whole(body, wire=Chat, request=REQUEST, options=None):
-    api = APIS[wire.name]
-    facts = api.read_request(encode(wire.request(request)))
+def through_whole(body, wire=Chat, request=REQUEST, options=None, taught_tags=False):
+    api, facts = APIS[wire.name], facts_of(wire, request, taught_tags)
     return repair_body(api, body, facts, Handling(facts.narrow(options or Options()))).body

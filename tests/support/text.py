@@ -29,7 +29,7 @@ def read_in_pieces(pieces, request=TIDES, options=None, ending=Ending.CLEAN, fie
         assert released <= verdict.start, "part of the call was let go"
     kept, start = [], 0
     for piece in pieces:
-        kept.append(message.scanners[field].kept(piece, start))
+        kept.append(message.scanners[field].cuts.kept(piece, start))
         start += len(piece)
     return verdict, "".join(kept)
 

@@ -5,7 +5,7 @@ from enum import Enum, auto
 from toolmend.repair.cursor import Cursor, Match, Reading
 from toolmend.repair.formats.markers import STOP_TOKEN, TOKEN_CLOSER, Entry, markers
 from toolmend.repair.formats.shape import CLOSES_CALL, CLOSES_SECTION, Bare, has_opener
-from toolmend.repair.formats.table import THINK_CLOSERS
+from toolmend.repair.formats.table import TAUGHT_RESULT, THINK_CLOSERS
 from toolmend.repair.pattern import Pattern, pattern
 from toolmend.repair.run import BlockState, Run, Wrapper
 from toolmend.repair.verdict import Rule
@@ -17,6 +17,8 @@ _SURPLUS_CLOSER = pattern("(</{tag}>,[/{word}],[END_{word}])")
 # Only the last bracket is lost, and the line ends there.
 _CLOSER_WITHOUT_BRACKET = pattern("</{word}{blanks}(\n,{end})")
 _LAST_SEMICOLON = pattern("; {end}")
+_TAUGHT_RESULT = pattern(TAUGHT_RESULT)
+_STRAY_CHARACTER = pattern(f"{{char}}{{@after}} (</tool_call>,{TAUGHT_RESULT},{{end}})")
 _SEPARATORS = (";", ",")
 _MOST_SURPLUS_CLOSERS = 64
 
@@ -28,6 +30,7 @@ class Sequel(Enum):
     PROSE = auto()
     NEXT_TURN = auto()  # prose, but after a stop token
     NEXT_MESSAGE = auto()  # in the same turn, so it may be a call with a broken header
+    RESULT = auto()  # one that the model made up, in the tags that our prompt taught
 
 
 def match_start(cursor: Cursor, entries: list[Entry], *, chained: bool) -> Reading[Start | None]:
@@ -63,6 +66,8 @@ def read_gap(run: Run) -> Reading[Start | Sequel]:
     after_thinking: int | None = None
     while char := (yield from cursor.skip_space()):
         offset = cursor.offset
+        if after_thinking is None and (yield from _is_at_result(run)):
+            return Sequel.RESULT
         if token := (yield from cursor.peek(STOP_TOKEN)):
             sequel = Sequel.NEXT_MESSAGE if token[0] == run.shape.joint else Sequel.NEXT_TURN
         if run.value_end and (yield from cursor.peek(run.value_end)):
@@ -72,10 +77,27 @@ def read_gap(run: Run) -> Reading[Start | Sequel]:
         elif not (yield from _take_closer(run)):
             if after_thinking is None and (start := (yield from _next_block(run, char))):
                 return start
-            if not (yield from _take_token(run)):
+            if not ((yield from _take_token(run)) or (yield from _take_stray_character(run))):
                 return (yield from _meet_prose(run, sequel, after_thinking))
         run.end = cursor.offset
     return Sequel.NOTHING
+
+
+def _is_at_result(run: Run) -> Reading[bool]:
+    return run.taught_tags and bool((yield from run.cursor.peek(_TAUGHT_RESULT)))
+
+
+def _take_stray_character(run: Run) -> Reading[bool]:
+    """Under our own prompt, one character too many at a call's end makes it a failed attempt."""
+    is_after_closer = run.state is BlockState.CLOSED and run.wrapper is not Wrapper.UNMARKED
+    if not run.taught_tags or is_after_closer:
+        return False
+    stray = yield from run.cursor.peek(_STRAY_CHARACTER)
+    if stray is None:
+        return False
+    run.cursor.pos = stray.end("after")
+    run.fail(Rule.MALFORMED)
+    return True
 
 
 def _meet_prose(run: Run, sequel: Sequel, after_thinking: int | None) -> Reading[Start | Sequel]:
@@ -129,7 +151,7 @@ def _skip_broken_block(run: Run) -> Reading[Start | None]:
     closers = (run.shape.any_closer, _THINK_CLOSER)
     stop = pattern(f"({','.join(closer.notation for closer in closers if closer)},<,[,])")
     while found := (yield from cursor.find(stop)):
-        if len(found[0]) > 1:
+        if len(found[0]) > 1 or (yield from _is_at_result(run)):
             break
         if start := (yield from _marked_start(cursor)):
             return start

@@ -25,6 +25,8 @@ _NON_FINITE = re.compile(r"[+-]?(?:nan|inf|infinity)", re.IGNORECASE)
 _KEYWORD = re.compile(r"([\w.-]+)\s*=")
 _BARE_KEY = re.compile(r"(?:[^\W\d]|\$)[\w.$-]*")
 _ESCAPE_OR_QUOTE = re.compile(r'\\(?:x[0-9a-fA-F]{2}|U00[01][0-9a-fA-F]{5}|.)|"', re.DOTALL)
+# An escape that Python or JSON gives a meaning. Python keeps any other backslash as it is.
+_MEANINGFUL_ESCAPE = re.compile(r"""\\[\\'"/abfnrtvxuUN0-7\r\n]""")
 _BARE_APOSTROPHE = re.compile(r"(?<!\\)'")
 # Bounded, so that no single match runs for long; callers repeat it.
 STRING_BODY = {
@@ -225,6 +227,8 @@ class _Reader:
     def _string(self, quote: str) -> str:
         body = self._string_body(quote)
         if "\\" not in body:
+            return body
+        if self._syntax is Syntax.PYTHON and not _MEANINGFUL_ESCAPE.search(body):
             return body
         if quote == "'" or self._syntax is Syntax.PYTHON:
             return _decode(body, python=True)

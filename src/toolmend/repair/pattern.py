@@ -26,6 +26,7 @@ _PLACEHOLDERS: dict[str, tuple[str | None, tuple[str, ...]]] = {
     "tag": (None, (r"[^<>\s]", r"[^<>\n]{0,63}+")),
     "attributes": (None, (r"[\s=]", r"[^<>]{0,256}+")),
     "blanks": (None, (r"[ \t\r]{0,16}+",)),
+    "char": (None, (r"\S",)),
     "quote": (None, (r"[\"']",)),
     "q": (None, (r"[\"']{0,1}+",)),
     "line_end": (None, (r"(?=[\r\n])",)),

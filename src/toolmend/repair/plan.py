@@ -4,6 +4,7 @@ import sys
 from dataclasses import replace
 
 from toolmend.repair.between import Sequel
+from toolmend.repair.echo import is_echo
 from toolmend.repair.errors import LimitReached, TooDeep, TooLarge
 from toolmend.repair.formats.shape import CLOSES_VALUE, LastValue
 from toolmend.repair.ids import new_id, numbered_ids
@@ -30,7 +31,7 @@ class CallPlan:
         self.verdict = PLAIN_TEXT  # as it stands
         self.runs: list[Run] = []  # good ones that prose follows, until one is not
         self.turn_end = NEVER  # where the model began to write what is not its to write
-        self.holds_prose = options.repair_anywhere or request.recovering
+        self.holds_prose = options.repair_anywhere or request.recovering or request.taught_tags
         self._field = field
         self._request = request
         self._options = options
@@ -109,7 +110,9 @@ class CallPlan:
             field=self._field,
         )
 
-    def settle(self, last: Run | None, ending: Ending, doubt: Rule | None) -> list[tuple[int, int]]:
+    def settle(
+        self, last: Run | None, ending: Ending, doubt: Rule | None, *, allows_remark: bool
+    ) -> list[tuple[int, int]]:
         """Reach the verdict, given the run that ends the text. Returns the spans to cut out."""
         if doubt and self.turn_end == NEVER:
             self.rule_out(doubt)
@@ -124,7 +127,7 @@ class CallPlan:
         elif ending is Ending.CUT:
             runs[-1].overrule(Rule.TRUNCATED)
         verdict = self._judge(runs)
-        if earlier and not self._options.repair_anywhere:
+        if earlier and not (self._options.repair_anywhere or allows_remark):
             verdict = self._only_at_end(runs, verdict.calls)
         self.verdict = verdict
         if not verdict.calls:
@@ -158,7 +161,7 @@ class CallPlan:
         if last.rule is None or last.rule in FAILURES:
             history = self._request.history()
             texts = [text for run in runs for text in run.texts][:_MOST_ECHO_CHECKS]
-            if any(text in result for result in history.results for text in texts):
+            if is_echo(texts, history.results):
                 last.overrule(Rule.ECHO)
             elif last.rule is None:
                 calls = _calls(runs, list(history.call_ids))

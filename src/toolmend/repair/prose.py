@@ -10,7 +10,9 @@ from toolmend.repair.cursor import Cursor
 from toolmend.repair.elements import Elements, closer_name
 from toolmend.repair.formats.markers import STOP_TOKEN, TOKEN_CLOSER
 from toolmend.repair.formats.shape import CLOSES_VALUE
+from toolmend.repair.invention import Inventions
 from toolmend.repair.pattern import pattern
+from toolmend.repair.question import has_question
 from toolmend.repair.quotation import Quotation
 from toolmend.repair.request import Toolset
 from toolmend.repair.run import BlockState, Run
@@ -46,13 +48,27 @@ class Prose:
         self._read_to = 0
         self._tail = ""
         self._elements = Elements()
-        self._quotation = Quotation(self._elements.feed)
+        self._inventions = Inventions()
+        self._quotation = Quotation(self._read_unquoted)
+        self._has_ended = False
         self._around_runs: set[str] = set()  # elements that were open when a run came
         self._hid_block = False
 
     def catch_up(self) -> None:
-        self._read(self._cursor.slice(self._read_to))
-        self._read_to = self._cursor.offset
+        if not self._has_ended:
+            self._read(self._cursor.slice(self._read_to))
+            self._read_to = self._cursor.offset
+
+    def end(self) -> None:
+        """What follows the position is no part of the reply."""
+        self.catch_up()
+        self._has_ended = True
+
+    def is_remark(self) -> bool:
+        """Whether what has followed the last run asks the user nothing."""
+        self.catch_up()
+        _, run, rest = self._tail.rpartition(_RUN)
+        return bool(run) and not has_question(rest)
 
     def is_quoted(self) -> bool:
         self.catch_up()
@@ -73,10 +89,11 @@ class Prose:
         doubtful = keep_doubt and self._quotation.doubtful
         self._tail += _THINKING_END
         self._elements = Elements()
-        self._quotation = Quotation(self._elements.feed)
+        self._quotation = Quotation(self._read_unquoted)
         self._quotation.doubtful = doubtful
         if not keep_doubt:
             self._around_runs, self._hid_block = set(), False
+            self._inventions.drop_thoughts()
 
     def has_stray_closer(self) -> bool:
         """Whether the lead holds the end of a block whose start was too broken to be seen."""
@@ -88,10 +105,12 @@ class Prose:
         )
 
     def objection(self) -> Rule | None:
-        """Why a run that starts at the position would be only a part of the calls."""
+        """Why a run that starts at the position would be only a part of the calls, or baseless."""
         self.catch_up()
         if self._quotation.doubtful:
             return Rule.QUOTED
+        if self._inventions.found:
+            return Rule.INVENTED
         return Rule.MALFORMED if self._ends_like_call() else None
 
     def final_doubt(self) -> Rule | None:
@@ -128,6 +147,10 @@ class Prose:
         # A block that began in quotation and ends outside it was no example.
         self._quotation.doubtful |= self._hid_block
         return Rule.MALFORMED
+
+    def _read_unquoted(self, text: str) -> None:
+        self._elements.feed(text)
+        self._inventions.feed(text)
 
     def _read(self, text: str) -> None:
         self._quotation.feed(text)

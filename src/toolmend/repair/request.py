@@ -14,6 +14,15 @@ def _folded(name: str) -> str:
     return name.replace("-", "").replace("_", "").casefold()
 
 
+def _is_member(member: str, name: str) -> bool:
+    """Whether the rest of the name is a namespace. In `delete_branch` it is the verb."""
+    if name.endswith((f"__{member}", f".{member}")):
+        return True
+    # A class and its method, as in `Abacus_eval_sum`.
+    owner, _, method = name.partition("_")
+    return method == member and "_" in method and method.islower() and owner[:1].isupper()
+
+
 def _only(names: set[str]) -> str | None:
     return next(iter(names)) if len(names) == 1 else None
 
@@ -50,12 +59,13 @@ class Toolset:
         return None if plain in self.off_limits else _only(self._alike(plain))
 
     def ending_with(self, written: str) -> str | None:
-        """The one tool that a name would be with a prefix. Its arguments must confirm that."""
+        """The one tool that a name would be with a namespace. Its arguments must confirm that."""
         plain = written.removeprefix(NAMESPACE)
         if plain in self.off_limits or self._alike(plain):
             return None
         tool = _only(self._prefixed(plain))
-        return tool if tool in self.names else None
+        spellings = (spelling for spelling, name in self.spellings.items() if name == tool)
+        return tool if any(_is_member(plain, spelling) for spelling in spellings) else None
 
     def is_new(self, written: str) -> bool:
         """Whether a name is neither a tool that is off limits, nor as good as several tools'."""
@@ -97,7 +107,8 @@ class Request:
     named_choice: bool = False
     allowed: frozenset[str] | None = None  # the tools that the choice narrows to
     parallel: bool = True
-    wants_json: bool = False
+    wants_json: bool = False  # or any other form that the server holds the output to
+    prefill: str = ""  # the start of the answer, which the client wrote
     token_limit: int | None = None
     choices: int = 1
     streamed: bool = False

@@ -4,6 +4,7 @@ import re
 from enum import Enum, IntEnum, auto
 from typing import Any
 
+from toolmend.repair import lookalikes
 from toolmend.repair.cursor import Cursor, Match, Reading
 from toolmend.repair.errors import Incomplete, Malformed
 from toolmend.repair.formats.markers import Entry
@@ -13,7 +14,7 @@ from toolmend.repair.options import Options, Remedy
 from toolmend.repair.pattern import Pattern
 from toolmend.repair.request import NAMESPACE, Request
 from toolmend.repair.schema import Schema
-from toolmend.repair.values import fits, typed_arguments
+from toolmend.repair.values import fits, has_value_in_key, typed_arguments
 from toolmend.repair.verdict import FAILURES, Ending, Rule
 
 _MARKER = re.compile(r"<[^<>]{1,64}>|\[[A-Z_]{1,32}\]")
@@ -67,6 +68,8 @@ class Run:
         self.surplus_closers: set[str] = set()
         self.value_end: Pattern | None = None  # how a call with raw values ends
         self.last_value = LastValue.NONE
+        self.taught_tags = request.taught_tags
+        self._unmarked: list[WrittenCall] = []  # without a call's markers, refused or not
         self._request = request
         self._options = options
 
@@ -89,13 +92,12 @@ class Run:
 
     @property
     def family_name(self) -> str:
-        family = self.first.family.name
-        # Without its tag, Llama's JSON differs from the others' by one key.
-        is_llama = family == "bare-json" and any('"parameters"' in text for text in self.texts)
-        if family == "granite-3" and self.texts and self.texts[0].startswith("<tool_call>"):
-            # Granite writes no closer, so with one this is an array in Hermes' tags.
-            return "hermes" if self._follows_closer() else family
-        return "llama" if is_llama else family
+        family = self.first.family
+        relative = family.relative
+        if relative is None or (relative.is_closed and not self._follows_closer()):
+            return family.name
+        shows_sign = any(re.search(relative.sign, text) for text in self.texts)
+        return relative.name if shows_sign else family.name
 
     def refuse(self, rule: Rule, remedy: Remedy | None = None) -> None:
         if self.rule is None:
@@ -103,7 +105,14 @@ class Run:
         elif remedy is not self.remedy:
             self.remedy = None  # it would only uncover this refusal
         is_attempt = self.certainty is Certainty.ATTEMPT
-        self.holding &= self._request.recovering and is_attempt and rule in FAILURES
+        may_be_retried = self._request.recovering and is_attempt and rule in FAILURES
+        # Under our own prompt an invented result may come, and must be found before it is sent.
+        self.holding &= may_be_retried or self.taught_tags
+
+    def fail(self, rule: Rule) -> None:
+        """Refuse what was certainly meant as a call, though no marker may show it."""
+        self.certainty = Certainty.ATTEMPT
+        self.refuse(rule)
 
     def break_off(self, rule: Rule = Rule.MALFORMED) -> None:
         self.state = BlockState.BROKEN
@@ -112,7 +121,10 @@ class Run:
     def read_block(self, entry: Entry, start: Match) -> Reading[None]:
         cursor = self.cursor
         begins, indentation = cursor.offset, block_indentation(cursor.line_so_far())
-        may_be_repeat = not has_opener(start) and self._follows_closer()
+        if has_opener(start):
+            may_be_repeat = self.wrapper is Wrapper.UNMARKED and not self._follows_closer()
+        else:
+            may_be_repeat = self._follows_closer()
         earlier = self._begin_block(entry, opened=has_opener(start))
         cursor.pos = start.end("body")
         try:
@@ -134,11 +146,24 @@ class Run:
         self.certainty = Certainty.ATTEMPT
         self.break_off()
 
+    def rule_out_lookalikes(self) -> None:
+        """All its blocks have been read. They may be no call, and then no failed one either."""
+        text = self.cursor.slice(self.start, min(self.cursor.offset, self.start + lookalikes.HEAD))
+        in_list_tags = self.first.shape.lists_tools or self.shape.lists_tools
+        if self.rule in FAILURES and not self.has_call:
+            is_template = lookalikes.is_template(text, names_a_tool=any(self.tools))
+            if in_list_tags or is_template:
+                self.overrule(Rule.WEAK_EVIDENCE)
+        if lookalikes.is_tool_list(self._unmarked, text, in_list_tags=in_list_tags):
+            self.overrule(Rule.WEAK_EVIDENCE)
+
     def named(self, name: str) -> Schema:
         request = self._request
         tool = self._tool(name)
         self.tools.append(tool)
-        if tool is None:
+        if tool is None and lookalikes.is_placeholder_name(name):
+            self.refuse(Rule.WEAK_EVIDENCE)
+        elif tool is None:
             helps = self._may_invent(name) and not request.tools.is_ambiguous(name)
             remedy = Remedy.UNDECLARED if helps and request.allowed is None else None
             self.refuse(Rule.UNDECLARED if request.tools.names else Rule.NO_TOOLS, remedy)
@@ -174,6 +199,11 @@ class Run:
             self.rule = rule
         self.remedy = None
 
+    @property
+    def _is_marked(self) -> bool:
+        """Whether it has markers that only a call has."""
+        return self.wrapper is not Wrapper.UNMARKED and not self.shape.lists_tools
+
     def _follows_closer(self) -> bool:
         # Where a block has no head, any closer ends it.
         is_closed = self.state is BlockState.PART_CLOSED and not self.shape.head
@@ -183,8 +213,9 @@ class Run:
         """Returns how far the block before had got."""
         earlier, self.state = self.state, BlockState.ENDED
         if self.wrapper is Wrapper.UNMARKED:
-            if earlier is BlockState.CLOSED and opened and not self.shape.opener:
-                self.wrapper = Wrapper.ABSENT  # its closer shows that it only lost its opener
+            is_alike = entry.shape.grammar is self.shape.grammar
+            if opened and not self.shape.opener and (is_alike or earlier is BlockState.CLOSED):
+                self.wrapper = Wrapper.ABSENT  # what follows shows that it only lost its markers
             elif entry != self.first or earlier is BlockState.CLOSED:
                 self.refuse(Rule.WEAK_EVIDENCE)
         if earlier is BlockState.UNENDED and self.drafts and not self.drafts[-1].arguments:
@@ -210,7 +241,8 @@ class Run:
 
     def _may_invent(self, name: str) -> bool:
         is_name = not self.shape.declared_only and name != self.family.not_a_tool
-        return self.wrapped and is_name and self._request.tools.is_new(name)
+        is_new = self._request.tools.is_new(name) and not lookalikes.is_placeholder_name(name)
+        return self.wrapped and self._is_marked and is_name and is_new
 
     def _tool(self, name: str) -> str | None:
         tools = self._request.tools
@@ -239,21 +271,30 @@ class Run:
 
     def _accept(self, draft: WrittenCall) -> None:
         tools = self._request.tools
-        tool = self._tool(draft.name)
+        tool, is_unmarked = self._tool(draft.name), self.wrapper is Wrapper.UNMARKED
+        if not self._is_marked:
+            self._unmarked.append(draft)
         if tool is None:
+            if is_unmarked and self.taught_tags:
+                self.fail(Rule.UNDECLARED)
             return
         schema = tools.schema(tool)
+        if has_value_in_key(draft.arguments, schema):
+            raise Malformed
         arguments = typed_arguments(draft.arguments, schema, self.max_depth)
-        is_complete = self.wrapped or schema.required <= arguments.keys()
-        if tool in tools.names and not (tools.resolve(draft.name) or fits(arguments, schema)):
+        if lookalikes.is_definition(arguments, schema, is_marked=self._is_marked):
+            self.refuse(Rule.WEAK_EVIDENCE)
+            self.overrule(Rule.WEAK_EVIDENCE)  # an entry before it may have looked like a failure
+        elif tool in tools.names and not (tools.resolve(draft.name) or fits(arguments, schema)):
             self.refuse(Rule.UNDECLARED)  # so it was not this tool's name without its prefix
-        elif _is_declaration(arguments, schema) or not is_complete:
+        elif is_unmarked and _has_wrong_keys(arguments, schema):
+            self.fail(Rule.WRONG_KEYS)
+        elif not (self.wrapped or schema.required <= arguments.keys()):
             self.refuse(Rule.WEAK_EVIDENCE)
         else:
             self.drafts.append(WrittenCall(tool, arguments, draft.number))
 
 
-def _is_declaration(arguments: dict[str, Any], schema: Schema) -> bool:
-    """A model that repeats a tool's definition writes its schema where arguments would be."""
-    looks_like_schema = arguments.get("type") == "object" and "properties" in arguments
-    return looks_like_schema and not schema.declares("properties")
+def _has_wrong_keys(arguments: dict[str, Any], schema: Schema) -> bool:
+    are_all_made_up = bool(arguments) and all(map(schema.rules_out, arguments))
+    return are_all_made_up or not schema.required <= arguments.keys()

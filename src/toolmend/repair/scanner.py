@@ -6,19 +6,31 @@ inside another call's value cannot run, and time stays linear.
 """
 
 import re
-from bisect import bisect_right
+from dataclasses import replace
 
 from toolmend.repair.between import Sequel, Start, marker_here, match_start, read_gap
 from toolmend.repair.cursor import LOOKBEHIND, Cursor, Reading
+from toolmend.repair.cuts import Cuts
 from toolmend.repair.errors import LimitReached, TooLarge
+from toolmend.repair.formats.json_objects import OBJECT_START
 from toolmend.repair.formats.markers import (
+    BARE_JSON,
     NEWLINE,
     TURN_BREAK,
     Entry,
     markers,
     markers_after_block,
 )
-from toolmend.repair.formats.table import THINK_CLOSERS, THINK_OPENERS
+from toolmend.repair.formats.table import (
+    OWN_HEADERS,
+    TAUGHT_CALL,
+    TAUGHT_RESULT,
+    THINK_CLOSERS,
+    THINK_OPENERS,
+    THOUGHT_CLOSER,
+    THOUGHT_OPENER,
+)
+from toolmend.repair.invention import is_mention
 from toolmend.repair.options import Options
 from toolmend.repair.pattern import pattern, uncaptured
 from toolmend.repair.plan import NEVER, CallPlan
@@ -31,7 +43,10 @@ from toolmend.repair.verdict import CONTENT, Ending, Rule, Verdict
 
 _SLICE = 16 * 1024  # the most text that one step reads, or that ordinary prose keeps in memory
 _WORD = re.compile(r"[\w.:/-]*")
-_UNMARKED_INITIALS = "{[`~>"
+_UNMARKED_INITIALS = "{[`~><"
+_OWN_HEADER = pattern(f"({','.join(OWN_HEADERS)})")
+_STRAY_THEN_OBJECT = pattern(f"{{char}} {{@object}}{OBJECT_START}")
+_RESULT, _RESULT_AND_MORE = pattern(TAUGHT_RESULT), pattern(f"{TAUGHT_RESULT}( {{char}},)")
 
 
 class Scanner:
@@ -40,8 +55,8 @@ class Scanner:
         self.length = 0
         self.safe = 0
         self.tail = ""  # the last characters
-        self.cut = NEVER  # the first offset that the client does not get as it came
-        self._cuts: list[tuple[int, int]] = []
+        self.cuts = Cuts()
+        self._answer_start = NEVER  # the first thing that is said after any thinking
         self._request = request
         self._options = options
         self._cursor = Cursor()
@@ -64,21 +79,6 @@ class Scanner:
         at_rest = self._steps is None or (self._awaits_marker and self.safe == self.length)
         return self._cursor.text[-LOOKBEHIND:] if at_rest else ""
 
-    def kept(self, text: str, start: int) -> str:
-        """What the client gets of the piece of text that began at `start`."""
-        pieces, position = [], start
-        first = bisect_right(self._cuts, start, key=lambda cut: cut[1])
-        for index in range(first, len(self._cuts)):
-            cut_start, cut_end = self._cuts[index]
-            if cut_start >= start + len(text):
-                break
-            pieces.append(text[position - start : max(cut_start - start, 0)])
-            position = cut_end
-        return "".join(pieces) + text[position - start :]
-
-    def cut_from(self, start: int) -> None:
-        self.cut, self._cuts = start, [(start, NEVER)]
-
     def may_begin_line(self, char: str) -> bool:
         """Whether a line that starts with this character could be a block without its opener."""
         return char in self._request.tools.initials or char in markers().line_start
@@ -89,7 +89,8 @@ class Scanner:
                 self.feed(text[start : start + _SLICE])
             return
         self.length += len(text)
-        self.tail = (self.tail + text)[-TAIL:]
+        if self.cuts.reply_end == NEVER:
+            self.tail = (self.tail + text)[-TAIL:]
         if self._steps is None:
             return
         cursor = self._cursor
@@ -100,6 +101,7 @@ class Scanner:
                 self.safe = cursor.base + cursor.pos
             else:
                 self._hold()
+            self.safe = self.cuts.held_from(self.safe)
             if cursor.base - cursor.kept_from > _SLICE and self._run is None:
                 self._prose.catch_up()
                 cursor.forget()
@@ -113,9 +115,7 @@ class Scanner:
             try:
                 next(self._steps, None)
                 self._check_size()
-                doubt = self._prose.final_doubt() if self._plan.runs and not self._run else None
-                self._cuts = self._plan.settle(self._run, ending, doubt)
-                self.cut = self._cuts[0][0] if self._cuts else NEVER
+                self._settle(ending)
             except LimitReached as limit:
                 self._give_up(limit)
         self._stop()
@@ -125,6 +125,20 @@ class Scanner:
         """Stop watching, and let all text go."""
         self._plan.abandon(self._run, rule)
         self._stop()
+
+    def _settle(self, ending: Ending) -> None:
+        plan, ends_in_prose = self._plan, bool(self._plan.runs) and self._run is None
+        allows_remark = ends_in_prose and self._is_taught_answer() and self._prose.is_remark()
+        doubt = self._prose.final_doubt() if ends_in_prose else None
+        self.cuts.set_calls(plan.settle(self._run, ending, doubt, allows_remark=allows_remark))
+        if self.cuts.reply_end < NEVER and not (plan.verdict.calls or plan.verdict.rule):
+            plan.verdict = replace(plan.verdict, rule=Rule.INVENTED)
+
+    def _is_taught_answer(self) -> bool:
+        """Whether the answer begins with its only run, in the tags that our prompt taught."""
+        run, *later = self._plan.runs
+        has_tags = any(text.startswith(TAUGHT_CALL) for text in run.texts)
+        return run.taught_tags and has_tags and run.start == self._answer_start and not later
 
     def _give_up(self, limit: LimitReached) -> None:
         self._plan.give_up(self._run, limit)
@@ -153,7 +167,7 @@ class Scanner:
     def _scan(self) -> Reading[None]:
         cursor = self._cursor
         yield from self._begin_answer(is_first=True)
-        while self._run is None and self._plan.turn_end == NEVER:
+        while self._run is None and not self._has_turn_ended:
             found = self._index.regex.search(cursor.text, cursor.pos)
             while found is None and not cursor.final:
                 cursor.pos = len(cursor.text)
@@ -172,8 +186,10 @@ class Scanner:
                 yield from self._begin_line()
             else:
                 yield from self._on_marker()
-        if self._run is None and self._plan.turn_end < NEVER:
+        if self._has_turn_ended:
             yield from self._check_dropped_text()
+            if self._stops_at_result and (yield from cursor.find(_RESULT)):
+                self._end_reply()
         while not cursor.final:
             cursor.pos = len(cursor.text)
             yield
@@ -181,17 +197,45 @@ class Scanner:
 
     def _check_dropped_text(self) -> Reading[None]:
         """If a call ends there that did not start there, the stop token was a value's text."""
-        cursor, run = self._cursor, self._plan.runs[-1]
-        if run.value_end is None:
+        cursor, run = self._cursor, self._run or next(reversed(self._plan.runs), None)
+        if run is None or run.value_end is None:
             return
-        either = uncaptured(f"({run.value_end.notation}{{@value_end}},{run.shape.start.notation})")
+        value_end, start = run.value_end.notation, run.shape.start.notation
+        either = uncaptured(f"({value_end}{{@value_end}},{TAUGHT_RESULT}{{@result}},{start})")
         open_calls = 0
         while open_calls >= 0 and (found := (yield from cursor.find(either))):
-            open_calls += -1 if found.lastgroup == "value_end" else 1
+            if found.lastgroup != "result":
+                open_calls += -1 if found.lastgroup == "value_end" else 1
+            elif self._stops_at_result:
+                self._end_reply()
             cursor.pos = found.end()
         if open_calls < 0:
             self._check_size()
+            run.refuse(Rule.MALFORMED)
             self._plan.rule_out(Rule.MALFORMED)
+
+    @property
+    def _has_turn_ended(self) -> bool:
+        return self._plan.turn_end < NEVER or self.cuts.reply_end < NEVER
+
+    @property
+    def _stops_at_result(self) -> bool:
+        """Whether an invented result would end the reply here."""
+        is_open = self.cuts.reply_end == NEVER
+        return self._request.taught_tags and is_open and not self._think_tags.is_inside
+
+    def _is_invented_result(self) -> Reading[bool]:
+        """The tag is at the position. A model may also just mention it, as our prompt does."""
+        if self._prose.is_quoted():
+            return False
+        found = yield from self._cursor.peek(_RESULT_AND_MORE)
+        after = found[0].removeprefix(TAUGHT_RESULT) if found else ""
+        return not is_mention(self._cursor.line_so_far(), after)
+
+    def _end_reply(self) -> None:
+        self.cuts.reply_end = self._cursor.offset
+        self.tail = self._cursor.slice(max(self.cuts.reply_end - TAIL, 0))
+        self._prose.end()
 
     def _on_marker(self) -> Reading[None]:
         cursor = self._cursor
@@ -202,6 +246,11 @@ class Scanner:
         elif marker in THINK_OPENERS:
             self._think_tags.meet_opener()
             cursor.pos += len(marker)
+        elif marker == TAUGHT_RESULT and self._stops_at_result:
+            if (yield from self._is_invented_result()):
+                self._end_reply()
+            else:
+                cursor.pos += 1
         elif start := (yield from match_start(cursor, entries, chained=False)):
             yield from self._read_unless_quoted(start)
         elif not (entries and cursor.starts_line() and (yield from self._read_headless(entries))):
@@ -235,17 +284,54 @@ class Scanner:
         """
         cursor = self._cursor
         char = yield from cursor.skip_space()
+        if char == "<" and is_first and (header := (yield from cursor.take(_OWN_HEADER))):
+            self._note_token(header[0], cursor.offset)
+            cursor.begin_line()
+            char = yield from cursor.skip_space()
         if (marker := (yield from marker_here(cursor))) in THINK_OPENERS:
             cursor.pos += len(marker)
+            if marker == THOUGHT_OPENER:
+                self._note_token(marker, cursor.offset)
             self._think_tags.open_block(is_first=is_first)
             return
-        if char and char in _UNMARKED_INITIALS and is_first:
-            indent = cursor.line_so_far().expandtabs(4)
-            start = yield from match_start(cursor, markers().unmarked, chained=False)
-            if start and not indent.endswith("    "):
-                yield from self._read_run(start)
+        if is_first:
+            self._answer_start = cursor.offset
+            if char and not marker and (yield from self._read_unmarked(char)):
                 return
         yield from self._begin_line()
+
+    def _note_token(self, token: str, end: int) -> None:
+        if self.field == CONTENT and self._request.is_repairable(self._options):
+            self.cuts.add_token((end - len(token), end), opens_thought=token == THOUGHT_OPENER)
+
+    def _read_unmarked(self, char: str) -> Reading[bool]:
+        cursor = self._cursor
+        if cursor.line_so_far().expandtabs(4).endswith("    "):
+            return False
+        if char == "<" and not (yield from self._tool_name_follows(after=char)):
+            return False
+        if char not in _UNMARKED_INITIALS:
+            return self._request.taught_tags and (yield from self._read_after_stray_character())
+        start = yield from match_start(cursor, markers().unmarked, chained=False)
+        if start is None:
+            return False
+        yield from self._read_run(start)
+        return True
+
+    def _read_after_stray_character(self) -> Reading[bool]:
+        """A bare call with one character before it is a failed attempt."""
+        cursor = self._cursor
+        if not (stray := (yield from cursor.peek(_STRAY_THEN_OBJECT))):
+            return False
+        run = self._open_run(BARE_JSON)
+        cursor.pos = stray.start("object")
+        start = yield from match_start(cursor, [BARE_JSON], chained=False)
+        assert start is not None  # the pattern above ends in the same
+        yield from run.read_block(*start)
+        if run.certainty > Certainty.TEXT:
+            run.fail(Rule.MALFORMED)
+        yield from self._go_on_with(run)
+        return True
 
     def _begin_line(self) -> Reading[None]:
         """Blocks that lost their opener can start a line with a name, a word or a brace."""
@@ -257,12 +343,13 @@ class Scanner:
         if entries and (start := (yield from match_start(cursor, entries, chained=False))):
             yield from self._read_unless_quoted(start)
 
-    def _tool_name_follows(self) -> Reading[bool]:
+    def _tool_name_follows(self, after: str = "") -> Reading[bool]:
         cursor, tools = self._cursor, self._request.tools
         while True:
-            match = _WORD.match(cursor.text, cursor.pos)
+            start = cursor.pos + len(after)
+            match = _WORD.match(cursor.text, start)
             word = match[0] if match else ""
-            if cursor.final or cursor.pos + len(word) < len(cursor.text):
+            if cursor.final or start + len(word) < len(cursor.text):
                 return word in tools.spellings
             if not tools.has_prefix(word):
                 return False
@@ -270,8 +357,12 @@ class Scanner:
 
     def _end_thinking(self, closer: str) -> Reading[None]:
         is_first = self._think_tags.covers_all
+        # Judging a quoted closer takes more text, and by then an unheld one would have gone out.
+        is_held = bool(self.cuts.tokens) or not self._prose.is_quoted()
         if not (yield from self._think_tags.take_closer(closer)):
             return
+        if closer == THOUGHT_CLOSER and is_held:
+            self._note_token(closer, self._cursor.offset)
         if is_first:
             self._check_size()
             self._plan.drop_drafts()
@@ -322,6 +413,9 @@ class Scanner:
     def _read_run(self, start: Start) -> Reading[None]:
         run = self._open_run(start[0])
         yield from run.read_block(*start)
+        yield from self._go_on_with(run)
+
+    def _go_on_with(self, run: Run) -> Reading[None]:
         if run.certainty > Certainty.TEXT:
             yield from self._finish_run(run)
             return
@@ -335,7 +429,10 @@ class Scanner:
         self._check_size()
         if self._prose.is_closed_by(run.surplus_closers):
             run.refuse(Rule.QUOTED)
-        if following is Sequel.NOTHING:
+        run.rule_out_lookalikes()
+        if following is Sequel.RESULT and self._stops_at_result:
+            self._end_reply()
+        if following is Sequel.NOTHING or self.cuts.reply_end < NEVER:
             return
         self._run = None
         self._plan.add(run, following, is_draft=self._think_tags.is_inside)

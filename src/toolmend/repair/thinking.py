@@ -3,10 +3,17 @@
 from enum import Enum, auto
 
 from toolmend.repair.cursor import Cursor, Reading
+from toolmend.repair.formats.table import THINK_CLOSERS
 from toolmend.repair.pattern import pattern
 from toolmend.repair.prose import Prose
 
 _BACKTICK, _LINE_END = pattern("`"), pattern("{blanks}\n")
+
+
+def without_thinking(text: str) -> str:
+    for closer in THINK_CLOSERS:
+        text = text.rpartition(closer)[2]
+    return text
 
 
 class _Stage(Enum):

@@ -31,7 +31,9 @@ class Rule(StrEnum):
     EARLIER_CALL = "earlier-call"
     QUOTED = "quoted"
     ECHO = "echo"
+    INVENTED = "invented"
     WEAK_EVIDENCE = "weak-evidence"
+    WRONG_KEYS = "wrong-keys"
     JSON_FORMAT = "json-format"
     TRUNCATED = "truncated"
     INCOMPLETE = "incomplete"
@@ -45,7 +47,7 @@ class Rule(StrEnum):
 
 
 # Refusals that the model could put right if it were asked again.
-FAILURES = frozenset({Rule.UNDECLARED, Rule.MALFORMED, Rule.INCOMPLETE})
+FAILURES = frozenset({Rule.UNDECLARED, Rule.MALFORMED, Rule.INCOMPLETE, Rule.WRONG_KEYS})
 
 
 @dataclass(frozen=True)

@@ -5,6 +5,7 @@ from dataclasses import replace
 from toolmend.repair.message import Message
 from toolmend.repair.plan import NEVER
 from toolmend.repair.request import Request
+from toolmend.repair.thinking import without_thinking
 from toolmend.repair.verdict import (
     CONTENT,
     PLAIN_TEXT,
@@ -19,7 +20,7 @@ from toolmend.reply.as_case import recorded_calls, recorded_texts
 from toolmend.reply.calls import StructuredCalls
 from toolmend.reply.handling import Handling, Observation
 from toolmend.reply.hold import Mark
-from toolmend.reply.texts import FieldText
+from toolmend.reply.texts import FieldText, from_bytes
 from toolmend.wire.edits import DropEnd, Edit, Finale
 from toolmend.wire.events import CallPiece, End, Place, Restated, Stop, Text, Turn, WireCall
 
@@ -131,6 +132,8 @@ class Choice:
 
     def settle(self, ending: Ending, end: End | None) -> list[Observation]:
         """Judge the choice, which has ended."""
+        if end and end.stop in (Stop.ANSWER, Stop.LENGTH) and self._ends_at_result:
+            ending = Ending.CLEAN  # whatever limit the server met, it was in text that is dropped
         self.ending, self.end = ending, end
         if self._ends_with_other_block:
             self.message.abandon(Rule.NOT_AT_END)
@@ -143,7 +146,7 @@ class Choice:
         """End with another attempt's calls or answer. Text that was sent stays."""
         if self.structured:
             self.structured.drop_all()
-        if self.verdict.start is not None and not self.verdict.calls:
+        if self.verdict.start is not None and not (self.verdict.calls or self._may_be_example):
             for name in self.fields:
                 if (name == CONTENT) == (self.verdict.field == CONTENT):
                     self.message.cut_from(name, self.verdict.start)
@@ -181,6 +184,18 @@ class Choice:
     def _says_calls(self) -> bool:
         return self.end is not None and self.end.stop is Stop.CALLS
 
+    @property
+    def _ends_at_result(self) -> bool:
+        return CONTENT in self.fields and self.fields[CONTENT].scanner.cuts.reply_end < NEVER
+
+    @property
+    def _may_be_example(self) -> bool:
+        """Whether a call to an unknown tool ends a whole answer, which needs it to make sense."""
+        verdict = self.verdict
+        if verdict.rule is not Rule.UNDECLARED or verdict.field != CONTENT:
+            return False
+        return not is_lead_in(without_thinking(self.kept_text(CONTENT)[: verdict.start]))
+
     def _add(self, added: Turn) -> None:
         self._added, self._added_size, self.cut = added, added.size, 0
 
@@ -189,6 +204,7 @@ class Choice:
         arguments = [without_halves(call.arguments_json) for call in verdict.calls]
         if None in arguments:
             verdict = replace(verdict, calls=(), rule=Rule.MALFORMED)
+            self.fields[verdict.field].scanner.cuts.set_calls([])
         self.verdict = verdict
         if verdict.calls:
             pairs = zip(verdict.calls, arguments, strict=True)
@@ -196,6 +212,8 @@ class Choice:
             self._add(Turn(calls=calls, stop=Stop.CALLS))
             self._cut_texts()
             self._drop_lead_in()
+        elif self._ends_at_result:
+            self._cut_texts()
         elif not verdict.rule:
             return []
         records = self._handling.records
@@ -211,10 +229,14 @@ class Choice:
         if not (self._is_whole and CONTENT in self.fields):
             return
         text = self.kept_text(CONTENT)
-        is_lead = len(text) <= self.fields[CONTENT].cut  # and not prose after a call
+        is_lead = self.verdict.field != CONTENT or not self._has_prose_after_call()
         may_drop = is_lead and is_lead_in(text) and not self._handling.options.keep_lead
         if may_drop or not text.strip():
             self.fields[CONTENT].drop()
+
+    def _has_prose_after_call(self) -> bool:
+        field, start = self.fields[CONTENT], self.verdict.start or 0
+        return bool(field.kept_from(from_bytes(field.written)[start:], start).strip())
 
     def _settle_calls(self, structured: StructuredCalls, ending: Ending) -> list[Observation]:
         structured.finish(cut_off=ending is Ending.CUT, announced=self.end is not None)

@@ -55,7 +55,8 @@ class Shortcut:
     def _begins_plain_lines(self, text: str, probe: str) -> bool:
         if any(found != NEWLINE for found in self._markers.findall(probe, LOOKBEHIND)):
             return False
-        starts = [line.lstrip()[:1] for line in text.split(NEWLINE)[not self._at_line_start :]]
+        lines = text.split(NEWLINE)
+        starts = [line.lstrip()[:1] for line in (lines if self._at_line_start else lines[1:])]
         if any(map(self.field.scanner.may_begin_line, filter(None, starts))):
             return False
         self._at_line_start = not starts[-1]

@@ -68,7 +68,7 @@ class FieldText:
 
     def take_cut(self, *, trims: bool) -> None:
         """Cut what the scanner has marked. `trims` also takes the space before it."""
-        self.cut, self._trims = self.scanner.cut, trims
+        self.cut, self._trims = self.scanner.cuts.first, trims
 
     def drop(self) -> None:
         self.cut, self._is_dropped = 0, True
@@ -79,7 +79,7 @@ class FieldText:
     def kept_from(self, text: str, start: int) -> str:
         if start + len(text) <= self.cut:
             return text
-        kept = "" if self._is_dropped else self.scanner.kept(text, start)
+        kept = "" if self._is_dropped else self.scanner.cuts.kept(text, start)
         return kept.rstrip() if self._trims and kept != text else kept
 
     def edits(self, start: int, place: Place, /) -> list[Edit]:

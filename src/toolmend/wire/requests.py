@@ -1,5 +1,6 @@
 """Read the few fields of a request that the rules depend on, and skip the rest."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
@@ -17,6 +18,7 @@ from toolmend.wire.jsonio import (
     lenient_loads,
     loads,
     objects_in,
+    text_of,
 )
 from toolmend.wire.tools import Tool, ToolKind
 
@@ -24,8 +26,38 @@ F = TypeVar("F", bound=msgspec.Struct)
 ToolReader = Callable[[list[Object]], Iterable[Tool]]
 
 UNREAD = msgspec.Raw(b"null")  # the default of a large field, which stays undecoded until needed
+_STRUCTURED_OUTPUTS = ("json", "json_object", "regex", "choice", "grammar")
 _MOST_TOOLSETS, _LARGEST_TOOLSET = 32, 512 * 1024
+_ASSISTANT_ROLE = re.compile(rb'"role"\s*:\s*"assistant"')
 _split_list = msgspec.json.Decoder(list[msgspec.Raw] | None).decode
+
+
+class OutputConstraints(msgspec.Struct, gc=False):
+    """Fields with which vLLM, SGLang and llama.cpp hold the output to a form, on any route."""
+
+    response_format: Any = None
+    structured_outputs: Any = None
+    guided_json: Any = None
+    guided_regex: Any = None
+    guided_choice: Any = None
+    guided_grammar: Any = None
+    json_schema: Any = None
+    grammar: Any = None
+    regex: Any = None
+    ebnf: Any = None
+
+    @property
+    def constrain_output(self) -> bool:
+        response_format = as_object(self.response_format)
+        forms = (
+            *map(as_object(self.structured_outputs).get, _STRUCTURED_OUTPUTS),
+            *(self.guided_json, self.guided_regex, self.guided_choice, self.guided_grammar),
+            *(self.json_schema, self.grammar, self.regex, self.ebnf),
+            response_format.get("schema"),
+        )
+        is_format = asks_for_json(response_format) or response_format.get("type") == "regex"
+        # An empty schema asks for any JSON.
+        return is_format or any(form or form == {} for form in forms)
 
 
 class DeclaredTools(Toolset):
@@ -158,6 +190,19 @@ def read_list(raw: msgspec.Raw) -> list[Object]:
         return objects_in(loads(raw))
     except Unreadable:  # bytes that are not UTF-8, which skipping them did not show
         return objects_in(loads(bytes(raw).decode(errors="replace").encode()))
+
+
+def read_prefill(messages: msgspec.Raw) -> str:
+    """The text of an assistant's message that ends the conversation, which the model continues."""
+    data = bytes(messages)
+    if not _ASSISTANT_ROLE.match(data, max(data.rfind(b'"role"'), 0)):
+        return ""  # as in most requests, which are spared the decoding
+    try:
+        last = objects_in([loads(entry) for entry in _entries(messages)[-1:]])
+    except Unreadable:
+        return ""
+    said = (m for m in last if m.get("role") == "assistant" and not m.get("tool_calls"))
+    return "".join(text_of(message.get("content")) for message in said)
 
 
 def apply_choice(request: Request, mode: object, names: Iterable[object] | None = None) -> None:

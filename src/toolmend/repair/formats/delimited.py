@@ -79,7 +79,7 @@ class _ValueReader:
             key = (yield from self._cursor.read_until(_KEY_END))[0].strip()
         yield from expect(self._cursor, ":=" if end == ")" else ":")
         self._cursor.pos += 1
-        if not key or (self.after_bare_text and schema.keys and not schema.declares(key)):
+        if not key or (self.after_bare_text and not schema.declares(key)):
             raise Malformed  # the comma and colon may have been part of that text
         return key
 

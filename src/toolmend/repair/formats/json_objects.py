@@ -4,7 +4,7 @@ An object's own keys are read as they arrive, so that ordinary JSON is released 
 that no call has.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from toolmend.repair.cursor import Match, Reading
@@ -13,6 +13,7 @@ from toolmend.repair.formats.brackets import expect, skip_surplus_brace
 from toolmend.repair.formats.named_json import read_json_arguments
 from toolmend.repair.formats.shape import Block, Candidate, Grammar, WrittenCall
 from toolmend.repair.pattern import Pattern, pattern
+from toolmend.repair.schema import Schema
 
 _KEY = pattern(
     "{q}((name,tool_name){@name},(arguments,parameters,args,tool_input){@arguments},"
@@ -26,6 +27,23 @@ _IGNORED = {
     "type": pattern("{quote}(function,tool_call){quote}"),
     "id": pattern("({quote}({word},){quote},{number},null)"),
 }
+
+
+@dataclass
+class _CallObject:
+    """What has been read of one call's object."""
+
+    fields: dict[str, Any] = field(default_factory=dict)
+    schema: Schema = field(default_factory=Schema)
+    arguments_key: str = "arguments"
+    dropped_keys: list[str] = field(default_factory=list)
+
+    def has_two_readings(self) -> bool:
+        """Whether a key that was taken for the call's own may be one of the tool's."""
+        schema, arguments = self.schema, self.fields.get("arguments", {})
+        if any(schema.declares(key) and key not in arguments for key in self.dropped_keys):
+            return True
+        return schema.declares(self.arguments_key) and not all(map(schema.declares, arguments))
 
 
 @dataclass(frozen=True)
@@ -51,26 +69,27 @@ class JsonObjects(Grammar):
         return Block(drafts)
 
     def _read_call(self, run: Candidate) -> Reading[WrittenCall]:
-        fields: dict[str, Any] = {}
-        yield from self._read_fields(run, fields, outermost=True)
+        call = _CallObject()
+        fields = call.fields
+        yield from self._read_fields(run, call, outermost=True)
         yield from skip_surplus_brace(run.cursor)
         optional = self.arguments_optional and run.wrapped
         if "name" not in fields or not ("arguments" in fields or optional):
             raise Malformed
+        if call.has_two_readings():
+            raise Malformed
         return WrittenCall(fields["name"], fields.get("arguments", {}))
 
-    def _read_fields(
-        self, run: Candidate, fields: dict[str, Any], *, outermost: bool
-    ) -> Reading[None]:
+    def _read_fields(self, run: Candidate, call: _CallObject, *, outermost: bool) -> Reading[None]:
         cursor = run.cursor
         cursor.pos += 1
         while (yield from cursor.skip_space()) != "}":
-            yield from self._read_field(run, fields)
+            yield from self._read_field(run, call)
             if (yield from cursor.skip_space()) == ",":
                 cursor.pos += 1
             elif (
                 outermost
-                and "arguments" in fields
+                and "arguments" in call.fields
                 and (yield from run.shape.closer_follows(cursor))
             ):
                 return  # only the last brace is missing
@@ -78,26 +97,32 @@ class JsonObjects(Grammar):
                 yield from expect(cursor, "}")
         cursor.pos += 1
 
-    def _read_field(self, run: Candidate, fields: dict[str, Any]) -> Reading[None]:
+    def _read_field(self, run: Candidate, call: _CallObject) -> Reading[None]:
+        fields = call.fields
         if self.name_is_key and not fields:
             fields["name"] = (yield from _require(run, _NAME_AS_KEY))["name"]
-            run.named(fields["name"])
-            key = "arguments"
+            call.schema = run.named(fields["name"])
+            key = written = "arguments"
         else:
-            key = (yield from _require(run, _KEY)).lastgroup or ""
+            found = yield from _require(run, _KEY)
+            key, written = found.lastgroup or "", found[0].partition(":")[0].strip().strip("\"'")
         if key in fields:
             raise Malformed
         if key == "name":
             fields[key] = (yield from _require(run, _NAME))["name"]
-            run.named(fields[key])
+            call.schema = run.named(fields[key])
         elif key == "arguments":
+            call.arguments_key = written
             is_null = yield from run.cursor.take(_NULL)
             fields[key] = {} if is_null else (yield from read_json_arguments(run, is_last=False))
         elif key == "function":
             fields[key] = yield from expect(run.cursor, "{")
-            yield from self._read_fields(run, fields, outermost=False)
+            call.dropped_keys.clear()  # they stand outside the object that has the arguments
+            yield from self._read_fields(run, call, outermost=False)
         else:
             yield from _require(run, _IGNORED[key])
+            if key == "id" or "arguments" in fields:  # `type` leads in many a well-formed call
+                call.dropped_keys.append(written)
 
 
 def _require(run: Candidate, wanted: Pattern) -> Reading[Match]:

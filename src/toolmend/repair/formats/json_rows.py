@@ -14,7 +14,7 @@ from toolmend.repair.formats.rows import (
     TURN,
     wrapped,
 )
-from toolmend.repair.formats.shape import Bare, Family, Shape
+from toolmend.repair.formats.shape import Bare, Family, Relative, Shape
 from toolmend.repair.formats.tag_rows import key_value
 
 FULL_OBJECTS = JsonObjects(arguments_optional=False)
@@ -43,7 +43,7 @@ OBJECT_FAMILIES = (
             Shape(OBJECTS, BROKEN_TOOL_CALL, closer="</tool_call>", telltale=False),
             Shape(OBJECTS, "<tool_call> ```(json,)", closer="</tool_call>", inner="```"),
             Shape(OBJECTS, "<tool_calls> <tool_call>", closer="</tool_call>"),
-            replace(wrapped(FULL_OBJECTS, "tools"), telltale=False),
+            replace(wrapped(FULL_OBJECTS, "tools"), telltale=False, lists_tools=True),
             Shape(OBJECTS, head='{@body}{ "name"', closer="</tool_call>", bare=Bare.CHAINED),
         ),
         template="llama.cpp: Qwen-Qwen2.5-7B-Instruct.jinja",
@@ -86,6 +86,8 @@ OBJECT_FAMILIES = (
             Shape(OBJECTS, "(<|tool_call|>,<tool_call>)", inner="</tool_call>"),
         ),
         template="vLLM: tool_chat_template_granite.jinja", vllm="granite",
+        # Granite writes no closer, so with one this is an array in Hermes' tags.
+        relative=Relative("hermes", r"\A<tool_call>", is_closed=True),
     ),
     Family(
         "granite-20b", "Granite 20B function calling",
@@ -170,6 +172,8 @@ OBJECT_FAMILIES = (
             Shape(OBJECTS, JSON_FENCE, closer=FENCE, bare=Bare.WHOLE),
         ),
         template="vLLM: tool_chat_template_xlam_qwen.jinja", vllm="xlam or llama3_json",
+        # Without its tag, Llama's JSON differs from the others' by one key.
+        relative=Relative("llama", '"parameters"'),
     ),
 )
 

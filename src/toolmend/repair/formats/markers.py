@@ -9,11 +9,13 @@ from collections.abc import Iterable
 from functools import cache
 from typing import NamedTuple
 
+from toolmend.repair.formats.rows import OBJECTS
 from toolmend.repair.formats.shape import Bare, Family, Shape
 from toolmend.repair.formats.table import (
     END_OF_TURN,
     FAMILIES,
     NEXT_TURN,
+    TAUGHT_RESULT,
     THINK_CLOSERS,
     THINK_OPENERS,
 )
@@ -38,6 +40,14 @@ class Entry(NamedTuple):
     shape: Shape
 
 
+BARE_JSON = next(
+    Entry(family, shape)
+    for family in FAMILIES
+    for shape in family.shapes
+    if shape.grammar is OBJECTS and shape.bare is Bare.WHOLE and not shape.opener
+)
+
+
 class Markers:
     def __init__(self, families: Iterable[Family], stops: Iterable[str] = ()) -> None:
         self.unmarked: list[Entry] = []
@@ -53,7 +63,8 @@ class Markers:
             marker = min((other for other in prefixes if prefix.startswith(other)), key=len)
             if entry not in self.entries.setdefault(marker, []):
                 self.entries[marker].append(entry)
-        self.complete = frozenset({*self.entries, *THINK_OPENERS, *THINK_CLOSERS, NEWLINE, *stops})
+        others = (*THINK_OPENERS, *THINK_CLOSERS, NEWLINE, TAUGHT_RESULT, *stops)
+        self.complete = frozenset({*self.entries, *others})
         # Matches a marker, or the start of one at the end of the text.
         self.regex = re.compile(_trie(sorted(self.complete), root=True))
         self.symbols = re.compile(

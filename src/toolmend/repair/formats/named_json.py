@@ -1,8 +1,9 @@
 """The grammar of a marker and the name, then the arguments as one JSON object."""
 
 from toolmend.repair.cursor import Match, Reading
+from toolmend.repair.errors import Malformed
 from toolmend.repair.formats.brackets import expect, read_object, skip_string
-from toolmend.repair.formats.shape import Block, Candidate, Grammar, WrittenCall
+from toolmend.repair.formats.shape import CLOSING_TAG, Block, Candidate, Grammar, WrittenCall
 from toolmend.repair.literals import parse_literal
 from toolmend.repair.values import read_arguments
 
@@ -16,6 +17,18 @@ class NamedJson(Grammar):
         run.named(name)
         arguments = yield from read_json_arguments(run, is_last=True)
         return Block([WrittenCall(name, arguments, head.groupdict().get("number"))])
+
+
+class NameAsTag(NamedJson):
+    """`<NAME>`, the arguments, `</NAME>`."""
+
+    def read(self, run: Candidate, head: Match) -> Reading[Block]:
+        block = yield from super().read(run, head)
+        yield from expect(run.cursor, "<")
+        closer = yield from run.cursor.take(CLOSING_TAG)
+        if closer is None or closer[0] != f"</{block.drafts[0].name}>":
+            raise Malformed
+        return block
 
 
 def read_json_arguments(run: Candidate, *, is_last: bool) -> Reading[dict[str, object]]:

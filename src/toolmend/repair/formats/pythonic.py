@@ -29,7 +29,8 @@ class Pythonic(Grammar):
             drafts.append((yield from self._read_call(run)))
             if (yield from cursor.skip_space()) == ",":
                 cursor.pos += 1
-        cursor.pos += char == "]"
+        if char == "]":
+            cursor.pos += 1
         return Block(drafts, ended=char == "]")
 
     def _read_call(self, run: Candidate) -> Reading[WrittenCall]:

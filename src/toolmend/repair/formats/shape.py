@@ -92,12 +92,14 @@ class Shape:
     joint: str = ""  # a stop token that in this family only leads on to the next message
     telltale: bool = True  # the opener alone shows that a call was meant
     declared_only: bool = False  # only a declared name shows that this is a name at all
+    lists_tools: bool = False  # its tags are those that templates put around the definitions
 
     @cached_property
     def start(self) -> Pattern:
         head = self.head
         if "{@body}" not in head:
-            head = f"{head}{{@body}}{' ' * bool(head)}{self.grammar.body_start}"
+            space = " " if head else ""
+            head = f"{head}{{@body}}{space}{self.grammar.body_start}"
         return pattern(f"({self.opener} {{@wrapped}},){head}" if self.opener else head)
 
     @cached_property
@@ -120,6 +122,15 @@ class Shape:
         return self.any_closer is not None and bool((yield from cursor.peek(self.any_closer)))
 
 
+@dataclass(frozen=True)
+class Relative:
+    """Another family whose calls, with a slip or without their tokens, have this one's shape."""
+
+    name: str
+    sign: str  # a regular expression that a block of that family has
+    is_closed: bool = False  # and a closer must have come
+
+
 @dataclass(frozen=True, eq=False)
 class Family:
     name: str
@@ -131,6 +142,7 @@ class Family:
     sglang: str = ""
     numbered_ids: bool = False  # its template reads the tool's name back out of the id
     not_a_tool: str = ""  # a name that means "no call"
+    relative: Relative | None = None
 
     @property
     def checked(self) -> bool:

@@ -80,23 +80,48 @@ END_OF_TURN = (
     "<turn|>", "<start_function_response>", "<|observation|>", "<|close|> message <|sep|>",
     "<eos>", "<|assistant_end|>", "<|plamo:tag|>",
 )
+# These also part the messages of one turn.
+MESSAGE_JOINTS = ("<|end|>", "<|eom|>", "<|eom_id|>", "<|message_sep|>")
+
+# The tags that the proxy's own tool prompt teaches.
+TAUGHT_CALL, TAUGHT_RESULT = "<tool_call>", "<tool_response>"
+RESULT_TAGS = (
+    TAUGHT_RESULT, "<tool_responses>", "<tool_result>", "<tool_results>", "<tool_output>",
+    "<function_response>", "<function_result>", "<function_results>", "<observation>",
+    "<TOOL_RESPONSE>", "<tool_response:{word}>", "<zyphra_tool_response>",
+)
+# Tokens that begin a turn of the user, the system or a tool.
+OTHERS_TURN = (
+    "[TOOL_RESULT]", "[TOOL_RESULTS]", "<|START_TOOL_RESULT|>", "<|tool_response|>",
+    "<|tool_response_start|>", "<|tool_result|>", "<|begin_tool_result|>",
+    "<｜tool▁outputs▁begin｜>", "<｜tool▁output▁begin｜>", "</s>", "[INST]", "<|im_system|>",
+    "<|im_user|>", "<|user|>", "<|system|>", "<|tool|>", "<｜User｜>", "<|begin_user|>",
+    "<|user_start|>", "<|USER_TOKEN|>", "<|SYSTEM_TOKEN|>", "<|message_user|>", "<|message_tool|>",
+    "<role>HUMAN", "<role>OBSERVATION", f"<｜hy_User{HY}｜>",
+)
+# Tokens that begin anyone's turn, with the role after them.
+TURN_OPENERS = (
+    "<|im_start|>", "<|start|>", "<|start_header_id|>", "<|header_start|>", "<|start_of_role|>",
+    "<start_of_turn>", "<|turn>", "<seed:bos>", "]~b]", "<|START_OF_TURN_TOKEN|>", "<|begin|>",
+    "<|ifm|im_start|>", "<|message_sep|>",
+)
+OTHER_ROLE = r"(user,system,developer,tool,ipython,environment,functions.,function\ result)"
 # What a model writes when it runs on past its call, and makes up the result or the next turn.
-NEXT_TURN = (
-    "<tool_response>", "<tool_responses>", "<tool_result>", "<tool_results>", "<tool_output>",
-    "<function_response>", "<function_result>", "<function_results>", "<observation>", "<result>",
-    "<TOOL_RESPONSE>", "[TOOL_RESULT]", "[TOOL_RESULTS]", "<|START_TOOL_RESULT|>",
-    "<|tool_response|>", "<|tool_response_start|>", "<|tool_result|>", "<｜tool▁outputs▁begin｜>",
-    "<｜tool▁output▁begin｜>", "Observation:", "</s>", "[INST]", "<|im_start|>", "<|im_system|>",
-    "<|im_user|>", "<|start|>", "<|start_header_id|>", "<|header_start|>", "<|start_of_role|>",
-    "<start_of_turn>", "<|turn>", "<|user|>", "<｜User｜>", "<seed:bos>", "]~b]",
-    "<|START_OF_TURN_TOKEN|>",
+NEXT_TURN = (*RESULT_TAGS, *OTHERS_TURN, *TURN_OPENERS, "<result>", "Observation:")
+# The header of the model's own turn. Harmony's is part of its calls' opener.
+OWN_HEADERS = (
+    "<|start_header_id|>assistant<|end_header_id|>", "<|header_start|>assistant<|header_end|>",
+    "<|start_of_role|>assistant<|end_of_role|>", "<|im_start|>assistant", "<start_of_turn>model",
+    "<|turn>model", "<|assistant|>", "<｜Assistant｜>", "<|START_OF_TURN_TOKEN|><|CHATBOT_TOKEN|>",
 )
 
+# Clients know think tags, but show these tokens to the user.
+THOUGHT_OPENER, THOUGHT_CLOSER = "<|channel>thought", "<channel|>"
 THINK_OPENERS = (
-    "<think>", "<thinking>", "<seed:think>", "<mm:think>", "<ifm|think>", "<|channel>thought",
+    "<think>", "<thinking>", "<seed:think>", "<mm:think>", "<ifm|think>", THOUGHT_OPENER,
     "[THINK]",
 )
 THINK_CLOSERS = (
-    "</think>", "</thinking>", "</seed:think>", "</mm:think>", "</ifm|think>", "<channel|>",
+    "</think>", "</thinking>", "</seed:think>", "</mm:think>", "</ifm|think>", THOUGHT_CLOSER,
     "[/THINK]",
 )

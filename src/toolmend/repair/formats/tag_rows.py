@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from toolmend.repair.formats.named_json import NameAsTag
 from toolmend.repair.formats.rows import (
     BROKEN_TOOL_CALL,
     CHANNEL,
@@ -95,6 +96,7 @@ TAG_FAMILIES = (
         "function-json", "Functionary 3.1",
         (
             Shape(NAMED, head=XML.function, inner=XML.function_end, bare=Bare.LINE),
+            Shape(NameAsTag(), head="<{name}>", bare=Bare.WHOLE),
         ),
         template="llama.cpp: meetkai-functionary-medium-v3.1.jinja",
     ),

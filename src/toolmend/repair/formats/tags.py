@@ -220,6 +220,8 @@ class _CallReader:
         self._check_nothing_swallowed()
         if tags.framed and any(map(has_damaged_frame, pairs)):
             raise Malformed
+        if any(map(self._is_padded, pairs)):
+            raise Malformed  # line breaks may have become spaces, also inside the value
         framed = tags.framed and not is_written_inline(pairs)
         has_strange_key = any(self._schema.rules_out(pair.key) for pair in pairs[1:])
         if has_strange_key and any(self._seems_cut(p, framed=framed) for p in pairs if p.closed):
@@ -234,6 +236,12 @@ class _CallReader:
                 text = without_layout(pair.text)
             put_once(arguments, pair.key, Raw(text, pair.flag))
         return arguments
+
+    def _is_padded(self, pair: Pair) -> bool:
+        """Whether a string starts with a space, in a call where spaces part the tags."""
+        layout, types = self._first_layout, self._schema.member(pair.key).types
+        is_spaced = layout != "" and not layout.strip(" \t") and not self._tags.tokens
+        return is_spaced and pair.text.startswith(layout) and ("string" in types or not types)
 
     def _seems_cut(self, pair: Pair, *, framed: bool) -> bool:
         text, is_text = pair.text.strip(), "string" in self._schema.member(pair.key).types

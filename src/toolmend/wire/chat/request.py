@@ -9,22 +9,22 @@ from toolmend.wire.jsonio import Object, as_object, as_text, objects_in, text_of
 from toolmend.wire.requests import (
     UNREAD,
     ClientRequest,
+    OutputConstraints,
     apply_choice,
-    asks_for_json,
     lazy_history,
     read_fields,
+    read_prefill,
     read_tools,
 )
 from toolmend.wire.tools import chat_tools
 
 
-class _ChatFields(msgspec.Struct, gc=False):
+class _ChatFields(OutputConstraints, gc=False):
     tools: msgspec.Raw = UNREAD
     messages: msgspec.Raw = UNREAD
     model: Any = None
     tool_choice: Any = None
     parallel_tool_calls: Any = None
-    response_format: Any = None
     n: Any = None
     stream: Any = None
     stream_options: Any = None
@@ -42,12 +42,13 @@ def read_request(body: bytes) -> ClientRequest:
         model=as_text(fields.model),
         tools=read_tools(fields.tools, chat_tools),
         parallel=fields.parallel_tool_calls is not False,
-        wants_json=asks_for_json(fields.response_format),
+        wants_json=fields.constrain_output,
         choices=fields.n if type(fields.n) is int else 1,
         streamed=fields.stream is True,
         wants_usage=bool(as_object(fields.stream_options).get("include_usage")),
         hides_reasoning=fields.include_reasoning is False or excludes_reasoning,
         size=len(body),
+        prefill=read_prefill(fields.messages),
         history=lazy_history(fields.messages, body, read_history),
     )
     apply_choice(request, *read_tool_choice(fields.tool_choice))

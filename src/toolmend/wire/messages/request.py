@@ -9,19 +9,21 @@ from toolmend.wire.jsonio import Object, as_object, as_text, objects_in, text_of
 from toolmend.wire.requests import (
     UNREAD,
     ClientRequest,
+    OutputConstraints,
     apply_choice,
     asks_for_json,
     lazy_history,
     mentions,
     read_fields,
     read_list,
+    read_prefill,
     read_tools,
     toolset_of,
 )
 from toolmend.wire.tools import MESSAGES_DECLARING_BLOCKS, messages_tools
 
 
-class _MessagesFields(msgspec.Struct, gc=False):
+class _MessagesFields(OutputConstraints, gc=False):
     tools: msgspec.Raw = UNREAD
     messages: msgspec.Raw = UNREAD
     model: Any = None
@@ -46,9 +48,10 @@ def read_request(body: bytes) -> ClientRequest:
         model=as_text(fields.model),
         tools=tools,
         parallel=not choice.get("disable_parallel_tool_use"),
-        wants_json=asks_for_json(output_format),
+        wants_json=asks_for_json(output_format) or fields.constrain_output,
         streamed=fields.stream is True,
         size=len(body),
+        prefill=read_prefill(fields.messages),
         body=body,
         history=lazy_history(fields.messages, body, _read_history),
     )

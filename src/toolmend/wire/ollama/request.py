@@ -11,6 +11,7 @@ from toolmend.wire.requests import (
     ClientRequest,
     lazy_history,
     read_fields,
+    read_prefill,
     read_tools,
 )
 from toolmend.wire.tools import chat_tools
@@ -35,5 +36,6 @@ def read_request(body: bytes) -> ClientRequest:
         wants_json=bool(fields.format),
         streamed=fields.stream is not False,
         size=len(body),
+        prefill=read_prefill(fields.messages),
         history=lazy_history(fields.messages, body, read_history),
     )

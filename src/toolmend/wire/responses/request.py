@@ -9,12 +9,14 @@ from toolmend.wire.jsonio import Object, as_object, as_text, objects_in, text_of
 from toolmend.wire.requests import (
     UNREAD,
     ClientRequest,
+    OutputConstraints,
     apply_choice,
     asks_for_json,
     lazy_history,
     mentions,
     read_fields,
     read_list,
+    read_prefill,
     read_tools,
     toolset_of,
 )
@@ -22,7 +24,7 @@ from toolmend.wire.responses.items import is_client_call
 from toolmend.wire.tools import RESPONSES_DECLARING_ITEMS, chosen_name, responses_tools
 
 
-class _ResponsesFields(msgspec.Struct, gc=False):
+class _ResponsesFields(OutputConstraints, gc=False):
     tools: msgspec.Raw = UNREAD
     input: msgspec.Raw = UNREAD
     model: Any = None
@@ -47,11 +49,12 @@ def read_request(body: bytes) -> ClientRequest:
         model=as_text(fields.model),
         tools=tools,
         parallel=fields.parallel_tool_calls is not False,
-        wants_json=asks_for_json(as_object(fields.text).get("format")),
+        wants_json=asks_for_json(as_object(fields.text).get("format")) or fields.constrain_output,
         token_limit=fields.max_output_tokens if type(fields.max_output_tokens) is int else None,
         streamed=fields.stream is True,
         hides_reasoning=fields.include_reasoning is False,
         size=len(body),
+        prefill=read_prefill(fields.input),
         body=body,
         history=lazy_history(fields.input, body, _read_history),
     )
