@@ -2,10 +2,12 @@
 
 from multidict import CIMultiDict
 
+from toolmend.proxy import gemini
+from toolmend.proxy.access import OWN_PREFIX, admit, has_access
 from toolmend.proxy.compute import Workload, compute
 from toolmend.proxy.delivery import JSON, copy_reply
 from toolmend.proxy.exchange import Exchange
-from toolmend.proxy.headers import for_upstream, has_key
+from toolmend.proxy.headers import for_upstream
 from toolmend.proxy.relay import LONGEST_ERROR
 from toolmend.proxy.services import Services
 from toolmend.proxy.telemetry import metrics, status
@@ -20,7 +22,6 @@ from toolmend.wire.jsonio import Unreadable, dumps
 from toolmend.wire.registry import api_for
 from toolmend.wire.requests import ClientRequest
 
-OWN_PREFIX = "/_toolmend/"
 _HEALTH, _METRICS = f"{OWN_PREFIX}health", f"{OWN_PREFIX}metrics"
 
 
@@ -31,9 +32,10 @@ class Router:
         self._reporter = services.reporter
 
     async def serve(self, client: Downstream) -> None:
+        trusted = has_access(client, self._settings)
         api = api_for(client.path) if client.method == "POST" else None
         try:
-            await self._route(client, api)
+            await self._route(client, api, trusted)
         except NotForwarded as rejection:
             _reject(client, api, rejection)
         except UpstreamFailed as failure:
@@ -46,18 +48,14 @@ class Router:
             text = f"no reply from the upstream at {self._settings.upstream}: {failure.cause}"
             _reject(client, api, NotForwarded(code, f"upstream_{failure.kind}", text))
 
-    async def _route(self, client: Downstream, api: Api | None) -> None:
+    async def _route(self, client: Downstream, api: Api | None, trusted: bool) -> None:
         settings, path = self._settings, client.path
         if path == _HEALTH:
             code, word = (503, "stopping") if client.is_stopping else (200, "ok")
             return client.reply(Head.of(code, JSON), dumps({"status": word}))
-        trusted = not settings.client_key or has_key(client.headers, settings.client_key)
         if path == OWN_PREFIX:
             return await status.serve(self._services, client, trusted=trusted)
-        if not trusted and (path.startswith(OWN_PREFIX) or not _is_preflight(client)):
-            raise NotForwarded(
-                401, "invalid_api_key", "send the proxy's key as Bearer or x-api-key"
-            )
+        admit(client, settings, trusted=trusted)
         if path.startswith(OWN_PREFIX):
             return await self._serve_own(client)
         if not client.target.startswith("/"):
@@ -118,6 +116,10 @@ class Router:
                 if api and response.status >= 400:
                     start = await response.read_up_to(LONGEST_ERROR)
                     self._reporter.server_error(api.name, read_error(response.status, start))
+                elif response.status >= 400 and gemini.is_gemini(client):
+                    start = await response.read_up_to(LONGEST_ERROR)
+                    if gemini.explained(client, response.status, start, self._settings):
+                        return
                 await copy_reply(response, client, self._reporter, start)
             finally:
                 response.release()
@@ -129,7 +131,3 @@ def _reject(client: Downstream, api: Api | None, rejection: NotForwarded) -> Non
     if rejection.status == 401:
         head.headers["WWW-Authenticate"] = "Bearer"
     client.reply(head, dumps(body))
-
-
-def _is_preflight(client: Downstream) -> bool:
-    return client.method == "OPTIONS" and "Access-Control-Request-Method" in client.headers

@@ -42,6 +42,7 @@ class Settings:
     client_key: str | None = field(default=None, repr=False)
     upstream_key: str | None = field(default=None, repr=False)
     escalate_key: str | None = field(default=None, repr=False)
+    run_secret: str | None = field(default=None, repr=False)  # see access.py
 
     @property
     def escalates(self) -> bool:
@@ -58,7 +59,8 @@ class Settings:
     @property
     def keys(self) -> list[str]:
         """Those that were given, which no page or capture may show."""
-        return [key for key in (self.client_key, self.upstream_key, self.escalate_key) if key]
+        keys = (self.client_key, self.upstream_key, self.escalate_key, self.run_secret)
+        return [key for key in keys if key]
 
     @cached_property
     def repair_options(self) -> Options:
