@@ -285,7 +285,7 @@ class Garbling(InProcessClient):
         return json.dumps(self.garbled(json.loads(found[0]), 0.02))
 
 
-@pytest.mark.parametrize("agent", CLIENTS)
+@pytest.mark.parametrize("agent", {c.known.style: name for name, c in CLIENTS.items()}.values())
 def test_no_reply_stops_a_run_or_its_report(agent):
     ids, api = ",".join([*PROBES, *CLIENT_PROBES]), CLIENTS[agent].apis[-1]
     # Garbling answers by itself, so nothing is sent to this address.

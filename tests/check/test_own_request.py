@@ -68,7 +68,7 @@ def send(behave, body, api="chat", repeat=1):
     ("api", "agent"), [(api, agent) for agent, known in CLIENTS.items() for api in known.apis]
 )
 def test_the_api_is_told_by_the_shape(api, agent):
-    for turn in (CLIENTS[agent].first_turn(), CLIENTS[agent].interrupted_turn()):
+    for turn in (CLIENTS[agent].first_turn(), *CLIENTS[agent].later_turns().values()):
         body = DIALECTS[api].write(one_token_request(turn))
         assert read_request(json.dumps(body).encode()).api == api
 

@@ -43,7 +43,7 @@ NEEDED_OPTIONS = {**dict.fromkeys(CLIENT_PROBES, "--client"), OWN_REQUEST: "--re
 
 
 def client_probes(client: ClientProfile) -> list[Probe]:
-    accepted = f"The server accepts three kinds of {client.title}'s turns."
+    accepted = f"The server accepts each kind of {client.title}'s turns."
     intact = "Instructions, tools, past calls and results reach the model."
     return [
         Probe(AGENT_REQUESTS, accepted, partial(agent.agent_requests, client), STREAMED),

@@ -20,11 +20,7 @@ _RESERVE_THE_OUTPUT = (ServerKind.VLLM, ServerKind.SGLANG)
 
 
 def agent_requests(client: ClientProfile, trial: Trial) -> None:
-    turns = {
-        "first turn": client.first_turn(),
-        "turn with parallel results": client.parallel_results(),
-        "interrupted turn": client.interrupted_turn(),
-    }
+    turns = {"first turn": client.first_turn(), **client.later_turns()}
     for label, request in turns.items():
         body = one_token_request(request)
         evidence = trial.observe(label, body, _is_accepted, "HTTP 200, and the start of a reply.")
@@ -62,9 +58,8 @@ def prompt_intact(client: ClientProfile, trial: Trial) -> None:
                 losses[name] = meter.loss(name)
 
     try:
-        # Some templates lose the instructions only when a result is the last message.
-        measure("turn with parallel results", client.parallel_results())
-        measure("interrupted turn", client.interrupted_turn())
+        for label, request in client.later_turns().items():
+            measure(label, request)
     except Finding as finding:
         reason = f"nothing can be counted in a request that the server refuses: {finding.reason}"
         trial.findings.append(
@@ -101,9 +96,9 @@ def _warn_of_a_small_context(client: ClientProfile, trial: Trial) -> None:
     size = survey.context().in_force
     if size is None:
         return
-    server, needed = survey.identify(), client.least_context
+    server, needed = survey.identify(), client.known.least_context
     if server in _RESERVE_THE_OUTPUT:
-        needed += client.output_limit
+        needed += client.known.output_limit
     if size < needed:
         warning = (
             f"the server's context of {size:,} tokens is too small for {client.title}, which "

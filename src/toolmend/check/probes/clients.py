@@ -4,13 +4,16 @@ Like every probe's request, they are written as for Chat Completions, and `Diale
 them into the client's API.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import partial
 
-from toolmend.check.defaults import LEAST_CONTEXT
 from toolmend.check.judging.judge import Wanted
 from toolmend.check.judging.strict_json import Json
 from toolmend.check.probes import kit
 from toolmend.check.probes.counting import CONTROL, place
+from toolmend.launch.agents import KNOWN_CLIENTS
+from toolmend.launch.agents.definition import Client, RequestStyle
 
 FUNCTION_TOOLS, NAMESPACE_TOOLS, CUSTOM_TOOLS = TOOL_PLACES = (
     "function tools",
@@ -20,11 +23,10 @@ FUNCTION_TOOLS, NAMESPACE_TOOLS, CUSTOM_TOOLS = TOOL_PLACES = (
 LEAD = "the text beside a call"
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True)
 class ClientProfile:
-    title: str
+    known: Client
     apis: tuple[str, ...]  # the first is the default
-    least_context: int
     opening: list[Json]
     tools: list[Json]
     fields: Json = field(default_factory=dict)
@@ -32,11 +34,25 @@ class ClientProfile:
     # Tools that the client declares only for some models.
     occasional_tools: list[Json] = field(default_factory=list)
     failed_result_fields: Json = field(default_factory=dict)
-    # The output limit that it asks for. Some servers refuse one that the context cannot hold.
-    output_limit: int = 0
+
+    @property
+    def title(self) -> str:
+        return self.known.title
 
     def first_turn(self) -> Json:
-        return kit.request(self.opening, self.tools, **self.fields)
+        request = kit.request(self.opening, self.tools, **self.fields)
+        return request if self.tools else {"messages": request["messages"]}
+
+    def later_turns(self) -> dict[str, Json]:
+        """By their names. Some templates lose the instructions only when a result comes last."""
+        if self.tools:
+            return {
+                "turn with parallel results": self.parallel_results(),
+                "interrupted turn": self.interrupted_turn(),
+            }
+        answer = kit.assistant(place("earlier answers", "I will read the lists."))
+        result = kit.user(place("the output of a command", "Four birches"))
+        return {"later turn": {"messages": [*self.opening, answer, result]}}
 
     def parallel_results(self) -> Json:
         # Nine letters and digits, which is all that the strictest templates take.
@@ -103,10 +119,9 @@ _PAUSE = kit.tool(
 )
 _ADD_ENTRY = kit.tool("add_entry", place(NAMESPACE_TOOLS, "Adds to the diary."), text="string")
 
-CLIENTS = {
-    "claude-code": ClientProfile(
-        title="Claude Code",
-        least_context=LEAST_CONTEXT["claude-code"],
+_STYLES: dict[RequestStyle, Callable[[Client], ClientProfile]] = {
+    RequestStyle.CLAUDE_CODE: partial(
+        ClientProfile,
         apis=("messages",),
         query="?beta=true",
         opening=[
@@ -122,11 +137,9 @@ CLIENTS = {
             "output_config": {"effort": "high"},
         },
         failed_result_fields={"is_error": True},
-        output_limit=32_000,
     ),
-    "codex": ClientProfile(
-        title="Codex",
-        least_context=LEAST_CONTEXT["codex"],
+    RequestStyle.CODEX: partial(
+        ClientProfile,
         apis=("responses",),
         opening=[
             _message("developer", _INSTRUCTIONS),
@@ -160,18 +173,21 @@ CLIENTS = {
             "prompt_cache_key": "toolmend",
         },
     ),
-    "opencode": ClientProfile(
-        title="opencode",
-        least_context=LEAST_CONTEXT["opencode"],
+    RequestStyle.CHAT: partial(
+        ClientProfile,
         apis=("chat",),
         opening=[{"role": "system", "content": _INSTRUCTIONS}, kit.user(_TASK)],
         tools=[_with_schema_version(_READ_FILE), _with_schema_version(_PAUSE)],
         fields={"tool_choice": "auto"},
-        output_limit=32_000,
     ),
-    "open-webui": ClientProfile(
-        title="Open WebUI",
-        least_context=LEAST_CONTEXT["open-webui"],
+    RequestStyle.WITHOUT_TOOLS: partial(
+        ClientProfile,
+        apis=("chat",),
+        opening=[{"role": "system", "content": _INSTRUCTIONS}, kit.user(_TASK)],
+        tools=[],
+    ),
+    RequestStyle.OPEN_WEBUI: partial(
+        ClientProfile,
         apis=("chat", "ollama"),
         opening=[
             kit.user(_SURROUNDINGS),
@@ -181,3 +197,4 @@ CLIENTS = {
         tools=[_READ_FILE],
     ),
 }
+CLIENTS = {name: _STYLES[client.style](client) for name, client in KNOWN_CLIENTS.items()}

@@ -6,7 +6,7 @@ import logging
 from tests.support.samples import LEAK
 from tests.support.upstream import ask, says
 from tests.support.wire import Chat, encode
-from toolmend.cli.run_summary import RunSummary
+from toolmend.launch.summary import RunSummary
 from toolmend.proxy.telemetry.logs import logger
 
 
