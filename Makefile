@@ -19,7 +19,7 @@ QUICK_AGENT_TESTS := test_run and (strict-llama-codex or no-tools-ollama-claude 
 WEBUI_UNUSED := accelerate|sentence-transformers|transformers|faster-whisper|rapidocr|opencv|einops|sentencepiece|pyarrow
 
 .PHONY: test lint demo docs wheel bench fuzz soak
-.PHONY: test-lowest test-llama test-servers test-agents test-agents-quick
+.PHONY: test-lowest test-llama test-servers test-agents test-agents-quick test-agents-more
 
 # Many tests start a process, which would compile the package anew if bytecode were not kept.
 test: $(VENV)/.dev
@@ -76,12 +76,15 @@ test-llama: $(VENV)/.dev $(LLAMA_SERVER) $(GGUF)
 test-servers: $(VENV)/.dev $(LLAMA_SERVER) $(OLLAMA)
 	$(WITH_SERVERS) $(BIN)/pytest -q -m servers
 
-test-agents: $(VENV)/.dev $(LLAMA_SERVER) $(OLLAMA) .agents/npm/.done .agents/webui/.done
+test-agents: $(VENV)/.dev $(LLAMA_SERVER) $(OLLAMA) .agents/npm/.done .agents/webui/.done $(MORE)/.done
 	.ci/need "$${CHROMIUM:-chromium}" chromium fonts-dejavu-core
 	$(WITH_SERVERS) $(BIN)/pytest -q -m agents tests/agents
 
 test-agents-quick: $(VENV)/.dev $(LLAMA_SERVER) $(OLLAMA) .agents/npm/.done
 	$(WITH_SERVERS) $(BIN)/pytest -q -m agents tests/agents -k '$(QUICK_AGENT_TESTS)'
+
+test-agents-more: $(VENV)/.dev $(LLAMA_SERVER) $(MORE)/.done
+	$(WITH_SERVERS) $(BIN)/pytest -q -m agents tests/agents/test_more_agents.py
 
 .agents/npm/.done: tests/agents/package.json
 	.ci/need npm nodejs npm

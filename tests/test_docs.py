@@ -8,7 +8,7 @@ import pytest
 
 from tests.support.render import RENDER
 from toolmend.cli import proxy, replay, run
-from toolmend.cli.run_agents import AGENTS
+from toolmend.launch.agents import AGENTS
 from toolmend.proxy.telemetry.metrics import Metrics
 from toolmend.repair.formats.table import FAMILIES
 from toolmend.repair.verdict import Rule

@@ -11,7 +11,8 @@ from pathlib import Path
 
 from tests.support.process import TOOLMEND
 from tests.support.upstream import Upstream
-from toolmend.cli.run_agents import ModelAccess, pointed_at
+from toolmend.launch.agents.definition import ModelAccess
+from toolmend.launch.environment import pointed_at
 
 INSTALLED = Path(__file__).parents[2] / ".agents"
 PROGRAMS = INSTALLED / "npm/node_modules/.bin"
@@ -61,12 +62,12 @@ class AgentRun:
 
 
 @contextlib.contextmanager
-def closed_gate():
+def closed_gate(may_be_asked=False):
     """Gives the variables of a web proxy that refuses everything, and fails if it was asked."""
     with Upstream() as gate:
         gate.scripts = [lambda exchange: exchange.whole(b"{}", status="403 Forbidden")]
         yield dict.fromkeys(("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY"), gate.url)
-    assert not gate.requests, [request.target for request in gate.requests]
+    assert may_be_asked or not gate.requests, [request.target for request in gate.requests]
 
 
 class Workspace:
@@ -104,13 +105,16 @@ class Workspace:
         path.write_text(json.dumps(before | settings))
 
     def through_toolmend(self, agent, url, *options):
-        command = [*TOOLMEND, "run", "--upstream", url, *options, *self._command(agent)]
+        return self.run_with(url, *options, *self._command(agent))
+
+    def run_with(self, url, *arguments):
+        command = [*TOOLMEND, "run", "--upstream", url, *arguments]
         return self._run(command, self.environment)
 
     def directly(self, agent, url, model, context):
         """The same settings, but with the server's address in place of the proxy's."""
         to = ModelAccess(url, "none", model, context)
-        return self._run(*pointed_at(to, self._command(agent), self.environment))
+        return self._run(*pointed_at(to, self._command(agent), self.environment, self.temp))
 
     def _command(self, agent):
         assert (PROGRAMS / agent).exists(), f"{agent} is missing: run `make test-agents`"

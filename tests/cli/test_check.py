@@ -29,6 +29,8 @@ from toolmend.check.probes import PROBES
 from toolmend.check.probes.clients import CLIENTS
 from toolmend.cli.check import command
 from toolmend.fixture.faults import FAULTS
+from toolmend.fixture.server import running_fixture
+from toolmend.launch.agents import AGENTS
 
 FILES = ["report.html", "results.json", "trace.json"]
 CORE = ["echo", "nested", "echo-stream", "nested-stream", "round-trip"]
@@ -188,7 +190,21 @@ def test_list_describes_all_twenty_and_sends_nothing(tmp_path):
 
 def test_the_choices_are_the_apis_and_clients_that_exist():
     choices = {param.name: getattr(param.type, "choices", None) for param in command.params}
-    assert (list(choices["api"]), list(choices["client"])) == (list(DIALECTS), list(CLIENTS))
+    assert list(choices["api"]) == list(DIALECTS)
+    assert set(choices["client"]) == {*CLIENTS, *AGENTS}
+
+
+@pytest.mark.parametrize(
+    ("name", "stored", "has_tools"),
+    [("claude", "claude-code", True), ("qwen", "qwen", True), ("aider", "aider", False)],
+)
+def test_a_client_goes_by_the_name_that_run_takes(tmp_path, name, stored, has_tools):
+    with running_fixture() as root:
+        done = check("--upstream", root, "--client", name, "--output", tmp_path / "o")
+    results = saved(tmp_path / "o")
+    assert (done.exit_code, results["settings"]["client"]) == (0, stored)
+    assert f"Works for {AGENTS[name].title}" in done.stdout
+    assert ('"tools"' in (tmp_path / "o/trace.json").read_text()) == has_tools
 
 
 @pytest.mark.parametrize(

@@ -10,31 +10,13 @@ import threading
 import pytest
 from click.testing import CliRunner
 
+from tests.cli.conftest import URL
 from tests.support.process import TOOLMEND, proxy_process
 from tests.support.samples import LEAK, OBAN, REQUEST
 from tests.support.upstream import HOST, PATIENCE, ask, eventually, is_listening, raw, says
-from tests.support.wire import Chat, encode
+from tests.support.wire import Chat, Messages, encode
 from toolmend.cli.main import main
-from toolmend.proxy import server
 from toolmend.urls import server_root
-
-URL = f"http://{HOST}:9"
-
-
-@pytest.fixture
-def configure(monkeypatch, caplog):
-    """Runs the command up to the point of listening, which it does not do."""
-
-    def run(*arguments, **env):
-        given = []
-        monkeypatch.setattr(server, "run", lambda s, ready: (given.append(s), ready(s.port)))
-        monkeypatch.setattr("toolmend.proxy.telemetry.logs.configure", lambda log_format: None)
-        result = CliRunner().invoke(main, ["proxy", *arguments], env={"UPSTREAM_URL": URL} | env)
-        result.settings = given[0] if given else None
-        result.cautions = [r.fields["text"] for r in caplog.records if r.msg == "caution"]
-        return result
-
-    return run
 
 
 @pytest.mark.parametrize(
@@ -65,7 +47,6 @@ def test_urls_as_people_type_them(typed, root):
         ([], {"UPSTREAM_TIMEOUT": "nan"}, "seconds"),
         (["--repair", "text,all"], {}, "unmarked"),
         (["--fit", "sometimes"], {}, "refused"),
-        (["--fit", "off", "--via-chat"], {}, "--via-chat"),
         ([], {"UPSTREAM_URL": "local host"}, "space"),
         (["--max-held", "lots"], {}, "16MiB"),
         (["--max-held", "0"], {}, "16MiB"),
@@ -126,6 +107,44 @@ def test_the_window_the_store_and_the_trace(configure, tmp_path):
 @pytest.mark.parametrize("typed", ["32768", "32k", " 32 K", "32,768", "32_768"])
 def test_tokens_as_people_type_them(configure, typed):
     assert configure("--max-context", typed).settings.max_context == 32768
+
+
+@pytest.mark.parametrize("flag", ["--via-chat", "--prompt-tools"])
+def test_a_rewrite_that_is_asked_for_is_made_under_fit_off(upstream, flag):
+    upstream.scripts = [says(LEAK)]
+    wire = Messages if flag == "--via-chat" else Chat
+    with proxy_process(upstream.url, "--fit", "off", flag) as process:
+        reply = wire.read_whole(ask(process.port, wire=wire).read())
+    (sent,) = upstream.requests  # and so no probe
+    assert (sent.target, reply.calls) == (Chat.path, [OBAN])
+    assert ("tools" in sent.json) == (flag == "--via-chat")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "cautions"),
+    [
+        (["--upstream-key-env", "K"], 1),
+        (["--escalate-key-env", "K", "--escalate-model", "m"], 1),
+        (["--upstream-key-env", "K", "--client-key-env", "K"], 0),
+    ],
+)
+def test_it_says_when_it_holds_a_key_that_clients_need_not_send(configure, arguments, cautions):
+    result = configure(*arguments, K="secret")
+    assert ["need not send" in text for text in result.cautions] == [True] * cautions
+
+
+def test_base_url_is_another_name_for_upstream(configure):
+    assert configure("--base-url", f"{URL}/other/v1").settings.upstream == f"{URL}/other"
+
+
+@pytest.mark.parametrize("name", ["run", "proxy", "check"])
+def test_help_has_an_example_and_then_the_common_options(name):
+    shown = CliRunner().invoke(main, [name, "--help"]).output
+    before, _, after = shown.partition("Common options:")
+    assert f"toolmend {name} --upstream 127.0.0.1:8080" in before and "options:" not in before
+    options = main.get_command(None, name).params
+    flags = [flag for option in options for flag in option.opts if flag.startswith("--")]
+    assert [flag for flag in flags if flag not in after] == []
 
 
 def test_a_second_upstream_wins_with_a_warning(configure):

@@ -16,7 +16,8 @@ import pytest
 
 from tests.support.process import TOOLMEND
 from tests.support.samples import LEAK, REQUEST
-from tests.support.upstream import HOST, PATIENCE, eventually, free_port, is_listening, says
+from tests.support.upstream import HOST, PATIENCE, eventually, free_port, is_listening, says, send
+from toolmend.launch.agents import AGENTS
 
 REPORT = "import json, os, sys; print(json.dumps({'argv': sys.argv[1:], 'env': dict(os.environ)}))"
 ASK = f"""
@@ -48,7 +49,7 @@ def environment(upstream, tmp_path):
             says(LEAK)(exchange)
 
     upstream.scripts = [script]
-    return {"UPSTREAM_URL": upstream.url, "PATH": str(tmp_path), "TMPDIR": str(tmp_path)}
+    return {"UPSTREAM_URL": upstream.url} | dict.fromkeys(("PATH", "TMPDIR", "HOME"), str(tmp_path))
 
 
 def run(environment, *arguments):
@@ -87,7 +88,7 @@ def test_an_agent_is_told_the_model_and_the_context(environment, upstream, tmp_p
     seen = json.loads(result.stdout)
     names = ("ANTHROPIC_MODEL", "CLAUDE_CODE_MAX_CONTEXT_TOKENS", "ANTHROPIC_AUTH_TOKEN")
     assert [seen["env"][name] for name in names] == ["only", "4096", "for-the-proxy"]
-    assert seen["argv"] == arguments
+    assert seen["argv"][-len(arguments) :] == arguments
     assert upstream.requests[0].header("authorization") == ["Bearer for-the-server"]
     warning, _ = result.stderr.splitlines()
     assert "4096 tokens is too small for Claude Code" in warning
@@ -98,6 +99,10 @@ def test_an_agent_is_told_the_model_and_the_context(environment, upstream, tmp_p
     [
         ([], "name an agent"),
         (["codex"], "npm install -g @openai/codex"),
+        (["aider"], "uv tool install aider-chat"),
+        (["cluade"], "did you mean claude?"),
+        (["claude-code"], "did you mean claude?"),
+        (["continue"], "did you mean cn?"),
         (["--", "no\x1b[2Jsuch"], r"no\x1b[2Jsuch is not on PATH"),
         (["--upstream", f"{HOST}:DOWN", *python("")], "connection refused"),
         (["junk"], "cannot start"),
@@ -183,3 +188,143 @@ def test_the_program_owns_the_terminal_and_gets_each_signal_once(environment):
 def test_death_by_a_signal_is_reported_as_a_shell_would(environment):
     result = run(environment, "--context", "50000", "/bin/sh", "-c", "kill -PIPE $$")
     assert result.returncode == 128 + signal.SIGPIPE
+
+
+def test_alone_it_lists_the_agents_and_which_are_installed(environment, tmp_path):
+    (tmp_path / "codex").touch(0o700)
+    result = run(environment)
+    rows = {line.split()[0]: line for line in result.stdout.splitlines()[1 : len(AGENTS) + 1]}
+    assert result.returncode == 0 and list(rows) == list(AGENTS)
+    assert [name for name, row in rows.items() if row.endswith("yes")] == ["codex"]
+    assert rows["claude"].endswith("no: npm install -g @anthropic-ai/claude-code")
+
+
+def test_the_small_model_and_the_settings_file(environment, tmp_path):
+    (tmp_path / "claude").write_text(f"#!{sys.executable} -S\n{REPORT}")
+    (tmp_path / "claude").chmod(0o700)
+    path = tmp_path / ".config/toolmend/config.toml"
+    path.parent.mkdir(parents=True)
+    path.write_text(f'base-url = "{environment.pop("UPSTREAM_URL")}"\ncontext = "64k"\n')
+    result = run(environment | {"TOOLMEND_SMALL_MODEL": "tiny"}, "claude")
+    names = ("ANTHROPIC_MODEL", "ANTHROPIC_DEFAULT_HAIKU_MODEL", "CLAUDE_CODE_MAX_CONTEXT_TOKENS")
+    assert [json.loads(result.stdout)["env"][name] for name in names] == ["only", "tiny", "65536"]
+    used, warning, _ = result.stderr.splitlines()
+    assert used == f"toolmend: using the settings in {path}" and "does not list tiny" in warning
+
+
+@contextlib.contextmanager
+def waiting(environment, *options, before=""):
+    """Gives `toolmend run`, and the id and environment of its program, which waits for a line."""
+    code = (
+        f"{before}\nimport json, os; print(json.dumps([os.getpid(), dict(os.environ)]), flush=True)"
+    )
+    command = [*TOOLMEND, "run", *options, *python(f"{code}; input()")]
+    pipes = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.PIPE)
+    with subprocess.Popen(command, env=environment, **pipes) as process:
+        yield process, *json.loads(process.stdout.readline())
+
+
+@pytest.mark.parametrize(
+    "options",
+    [["--upstream-key-env", "KEY"], ["--escalate-key-env", "KEY", "--escalate-model", "big"]],
+)
+def test_a_key_is_lent_only_for_the_runs_secret(environment, upstream, options):
+    with waiting(environment | {"KEY": "precious"}, "--fit", "off", *options) as (process, _, told):
+        port, prefix = re.fullmatch(
+            rf"http://{HOST}:(\d+)(/.+)/v1", told["OPENAI_BASE_URL"]
+        ).groups()
+        secret, chat = told["OPENAI_API_KEY"], "/v1/chat/completions"
+
+        def status(target, key=None, method="POST", **headers):
+            headers |= {"Authorization": f"Bearer {key}"} if key else {}
+            with send(int(port), method, target, json.dumps(REQUEST), headers) as reply:
+                return reply.read() and reply.status
+
+        upstream.requests.clear()
+        refused = [chat, f"{prefix}x{chat}", f"{prefix[:-1]}{chat}", f"{chat}?{secret}", "/props"]
+        assert {status(target) for target in refused} == {401}
+        assert status(chat, "toolmend-placeholder") == 401 and upstream.requests == []
+        assert status(chat, method="OPTIONS", **{"Access-Control-Request-Method": "POST"}) == 200
+        assert upstream.requests.pop().header("authorization") == []
+
+        assert status(chat, secret) == status(prefix + chat) == 200
+        assert status(f"{prefix}{chat}?a=b", "from-a-file") == status(f"{prefix}?a=b") == 200
+        assert [r.target for r in upstream.requests] == [chat, chat, f"{chat}?a=b", "/?a=b"]
+        assert secret not in str(upstream.requests)
+        is_lent = upstream.requests[1].header("authorization") == ["Bearer precious"]
+        assert is_lent == ("--upstream-key-env" in options)
+        assert status("/_toolmend/", method="GET") == 200
+        log = process.communicate(b"\n")[1].decode().split("log: ")[1].strip()
+    assert secret not in Path(log).read_text()
+
+
+def test_the_official_sdks_work_through_an_address_with_the_secret(environment, upstream):
+    code = """
+import anthropic, ollama, openai
+print(openai.OpenAI(api_key="from-a-file").models.list().data[0].id)
+print(anthropic.Anthropic(api_key="from-a-file").models.list().data[0].id)
+print(ollama.Client(headers={"Authorization": "none"}).list().models)
+"""
+    listing = b'{"data": [{"id": "only"}], "models": []}'
+    upstream.scripts = [lambda exchange: exchange.whole(listing)]
+    program = ["--context", "50000", "--", sys.executable, "-c", code]
+    result = run(environment | {"KEY": "precious"}, "--upstream-key-env", "KEY", *program)
+    assert result.stdout == "only\nonly\n[]\n", result.stderr
+    assert {request.header("authorization")[0] for request in upstream.requests} == {
+        "Bearer precious"
+    }
+
+
+def test_an_exit_is_noticed_even_if_another_thread_takes_the_signal():
+    """The thread that waits for signals is kept busy until the program has ended."""
+    code = """
+import sys, threading, time
+from toolmend.launch import process
+threading.Thread(target=threading.Event().wait, daemon=True).start()
+next_signal = process._next_signal
+process._next_signal = lambda: time.sleep(0.5) or next_signal()
+with process.signals_blocked():
+    sys.exit(process.run("/bin/sh", ["sh", "-c", "sleep 0.1; exit 7"], {"PATH": "/usr/bin:/bin"}))
+"""
+    assert subprocess.run([sys.executable, "-c", code], timeout=PATIENCE).returncode == 7
+
+
+@pytest.mark.parametrize("closing", ["<&-", "<&- >&- 2>&-"])
+def test_the_exit_code_survives_closed_standard_streams(environment, closing):
+    program = ["/bin/sh", "-c", "if (exec 9<&0) 2>/dev/null; then exit 1; else exit 7; fi"]
+    command = ["/bin/sh", "-c", f'exec "$@" {closing}', "sh", *TOOLMEND, "run", *program]
+    assert subprocess.run(command, env=environment, capture_output=True, timeout=60).returncode == 7
+
+
+def has_ended(pid):
+    with contextlib.suppress(OSError):
+        return state_of(pid) == "Z"
+    return True
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="uses /proc")
+@pytest.mark.parametrize("before", ["", "import signal; signal.signal(15, signal.SIG_IGN)"])
+def test_the_program_ends_when_run_is_killed(environment, before):
+    with waiting(environment, before=before) as (process, child, _):
+        process.kill()
+        eventually(lambda: has_ended(child), 2 * PATIENCE)
+
+
+def test_a_request_in_geminis_api_is_explained(environment, upstream):
+    target = "/v1beta/models/gemini:streamGenerateContent?alt=sse"
+    with waiting(environment) as (process, _, told):
+        port = int(told["OLLAMA_HOST"].rpartition(":")[2])
+        answers = []
+        for status, body in (
+            ("404 Not Found", b'{"error": {"message": "File Not Found"}}'),
+            ("404 Not Found", b'{"error": "model gemini not found"}'),
+            ("200 OK", b'{"candidates": []}'),
+        ):
+            upstream.scripts = [lambda e, status=status, body=body: e.whole(body, status=status)]
+            with send(port, "POST", target, b"{}") as reply:
+                answers.append((reply.status, reply.read()))
+            assert len(answers) == 1 or answers[-1][1] == body, "a gateway's own answer passes"
+        log = process.communicate(b"\n")[1].decode().split("log: ")[1].strip()
+    status, body = answers[0]
+    assert status == 404 and "Gemini's API" in json.loads(body)["error"]["message"]
+    assert Path(log).read_text().count("Gemini's API") == 1

@@ -10,15 +10,41 @@ from toolmend.check.defaults import (
     DEFAULT_MAX_BYTES,
     DEFAULT_TIMEOUT_S,
 )
+from toolmend.cli.commands import GroupedCommand
+from toolmend.launch.agents import AGENTS, KNOWN_CLIENTS
 
 
-@click.command("check", short_help="Test whether an agent will work on a server.")
-@click.option("--base-url", metavar="URL", help="The API's address, such as localhost:8080/v1.")
+def _stored_name(ctx: click.Context, param: click.Parameter, name: str | None) -> str | None:
+    return (name in AGENTS and AGENTS[name].client_name) or name
+
+
+@click.command(
+    "check",
+    cls=GroupedCommand,
+    groups={
+        "Common options": "--base-url --model --client --with-proxy",
+        "What to send": "--api --suite --probes --list --request --tools --force --extra-body",
+        "How often": "--repeat --concurrency --min-pass-rate",
+        "The connection": "--api-key-env --header --ca-file --timeout --max-response-bytes",
+        "Reports": "--output --junit --markdown",
+    },
+    short_help="Test whether an agent will work on a server.",
+)
+@click.option(
+    "--base-url",
+    "--upstream",
+    "base_url",
+    metavar="URL",
+    help="The API's address, such as localhost:8080/v1.",
+)
 @click.option("--model", metavar="NAME", help="Default: the only model that the server lists.")
 @click.option(
     "--client",
-    type=click.Choice(["claude-code", "codex", "opencode", "open-webui"]),
-    help="Use this client's API, and add two probes in the shapes of its requests.",
+    type=click.Choice(sorted({*AGENTS, *KNOWN_CLIENTS})),
+    callback=_stored_name,
+    metavar="NAME",
+    help="An agent that `toolmend run` lists, or open-webui: use its API, and add two probes in "
+    "the shapes of its requests.",
 )
 @click.option(
     "--api",
@@ -120,6 +146,9 @@ from toolmend.check.defaults import (
 @click.option("--demo-broken", is_flag=True, help="Check the synthetic endpoint as it leaks calls.")
 def command(**given: Any) -> None:
     """Test whether a server takes an agent's requests and returns its tool calls intact.
+
+    \b
+      toolmend check --upstream 127.0.0.1:8080 --client codex --with-proxy
 
     No generated call is ever executed. Exits with 0 if the probes pass, 1 if one fails or none
     passes, and 2 for bad usage.

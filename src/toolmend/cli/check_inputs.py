@@ -113,7 +113,9 @@ class CheckOptions:
             named = re.findall(r"[^,\s]+", ",".join(self.probes))
             ids = [*named, *([probes.OWN_REQUEST] if saved else [])]
         else:
-            suite = () if saved and not self.suite else probes.SUITES[self.suite or default_suite]
+            # The suites test tool calls, which say nothing about a client that declares no tools.
+            needs_suite = self.suite or not (saved or (self.profile and not self.profile.tools))
+            suite = probes.SUITES[self.suite or default_suite] if needs_suite else ()
             ids = [*suite, *(probe.id for probe in added)]
         try:
             chosen = probes.select(ids, added)

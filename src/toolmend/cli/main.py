@@ -1,5 +1,6 @@
 """The `toolmend` command."""
 
+import os
 from importlib import import_module
 from typing import Any
 
@@ -33,4 +34,19 @@ class _Commands(click.Group):
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 @click.version_option(package_name="toolmend", prog_name="toolmend")
 def main() -> None:
-    """Make tool calling work between agents and self-hosted language models."""
+    """Make tool calling work between agents and self-hosted language models.
+
+    \b
+      toolmend run --upstream 127.0.0.1:8080 claude
+    """
+    _reserve_standard_descriptors()
+
+
+def _reserve_standard_descriptors() -> None:
+    """A socket would take the number of one that is closed, and libuv aborts on closing that.
+
+    The stand-ins are not inherited, so a program that `run` starts still finds them closed.
+    """
+    while (descriptor := os.open(os.devnull, os.O_RDWR)) <= 2:
+        pass
+    os.close(descriptor)

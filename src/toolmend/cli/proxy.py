@@ -7,8 +7,10 @@ from urllib.parse import urlsplit
 
 import click
 
+from toolmend.cli.commands import ConfiguredCommand, settings_file_in_use
 from toolmend.cli.errors import BadUsage
 from toolmend.cli.proxy_options import (
+    SHARED_GROUPS,
     option_warnings,
     parse_port,
     proxy_options,
@@ -21,7 +23,15 @@ from toolmend.proxy.settings import Settings, StartError
 from toolmend.urls import is_loopback
 
 
-@click.command("proxy", short_help="Fit requests and repair tool calls for any client.")
+@click.command(
+    "proxy",
+    cls=ConfiguredCommand,
+    groups={
+        "Common options": "--upstream --host --port --fit --retries --timeout",
+        **SHARED_GROUPS,
+    },
+    short_help="Fit requests and repair tool calls for any client.",
+)
 @upstream_option
 @option("--host", envvar="LISTEN_HOST", default=Settings.host, help="The address to listen on.")
 @option(
@@ -39,8 +49,12 @@ from toolmend.urls import is_loopback
 def command(upstreams: Sequence[str], host: str, log_format: str, **values: Any) -> None:
     """Sit between a client and a server with an OpenAI, Anthropic or Ollama API.
 
+    \b
+      toolmend proxy --upstream 127.0.0.1:8080 --host 127.0.0.1 --fit always --retries 2
+
     A request that the server refuses is sent again in a form that it takes, and tool calls that
-    leak as text become real calls. Everything else passes byte for byte.
+    leak as text become real calls. Everything else passes byte for byte. Options can also go into
+    ~/.config/toolmend/config.toml.
     """
     settings = read_settings(
         upstreams, values | {"host": host.strip().strip("[]") or Settings.host}
@@ -54,9 +68,13 @@ def command(upstreams: Sequence[str], host: str, log_format: str, **values: Any)
     from toolmend.proxy import server
     from toolmend.proxy.telemetry import logs
 
+    settings_file = settings_file_in_use()
+
     def on_ready(port: int) -> None:
         host = f"[{settings.host}]" if ":" in settings.host else settings.host
         logs.log("listening", address=f"http://{host}:{port}", upstream=settings.upstream)
+        if settings_file:
+            logs.log("note", text=f"using the settings in {settings_file}")
         if upstreams[-1] != settings.upstream:
             logs.log("note", text=f"read the upstream URL {upstreams[-1]!r} as {settings.upstream}")
         for warning in option_warnings(upstreams, settings) + _warnings(settings):
@@ -78,6 +96,11 @@ def _warnings(settings: Settings) -> list[str]:
         warnings.append(f"a loopback-only server is now exposed on {where}; {remedy}")
     if is_open and settings.upstream_key:
         warnings.append(f"anyone who can reach this address uses the upstream's key; {remedy}")
+    elif (settings.upstream_key or settings.escalate_key) and not settings.client_key:
+        warnings.append(
+            "the proxy holds a key that clients need not send, so any program on this machine, or "
+            "web page open on it, can use that key; add --client-key-env"
+        )
     if settings.observe and (settings.retries or settings.escalates):
         warnings.append("--observe changes nothing, so retries and escalation are off")
     return warnings

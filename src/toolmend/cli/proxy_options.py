@@ -16,6 +16,17 @@ from toolmend.proxy.settings import FIT_MODES, Settings
 from toolmend.urls import server_root
 
 _KEYS = ("client_key", "upstream_key", "escalate_key")
+# The headings of --help, after each command's common options.
+SHARED_GROUPS = {
+    "Keys and certificates": "--upstream-key-env --client-key-env --ca-file",
+    "Fitting requests": "--fit --via-chat --prompt-tools --max-context",
+    "Repairing replies": "--fix-arguments --repair --keep-lead --repair-undeclared "
+    "--repair-anywhere",
+    "Asking again": "--retries --escalate-model --escalate-url --escalate-key-env",
+    "Watching": "--observe --log-format --trace --capture --capture-limit",
+    "Limits": "--max-request --max-held --max-depth --store-limit --request-timeout --keep-alive "
+    "--shutdown-timeout",
+}
 
 
 class _WholeValue(click.types.StringParamType):
@@ -62,6 +73,7 @@ def seconds_option(
 
 upstream_option = option(
     "--upstream",
+    "--base-url",
     "upstreams",
     envvar="UPSTREAM_URL",
     type=_WholeValue(),
@@ -183,9 +195,6 @@ def read_settings(upstreams: Sequence[str], values: dict[str, Any]) -> Settings:
     settings = Settings(options=options, **values)
     if settings.escalate_key and not settings.escalates:
         raise BadUsage("--escalate-key-env needs --escalate-url or --escalate-model")
-    if settings.fit == "off" and (settings.via_chat or settings.prompt_tools):
-        flag = "--via-chat" if settings.via_chat else "--prompt-tools"
-        raise BadUsage(f"{flag} rewrites requests, which --fit off forbids")
     if _is_own_address(settings):
         raise BadUsage("the upstream is the proxy's own address; give the model server's port")
     return settings
