@@ -24,6 +24,7 @@ from toolmend.fixture.apis import ROUTES
 from toolmend.fixture.model import FixtureRejection, count_tokens, respond
 from toolmend.redact import Redactor
 
+WHOLE_JOB = "--host 127.0.0.1 --fit always --retries 2"  # in every command that is advised
 KEY = "Zq81-not-a-known-pattern-Xw27"
 
 

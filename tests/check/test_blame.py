@@ -7,6 +7,7 @@ import re
 import pytest
 
 from tests.check.helpers import (
+    WHOLE_JOB,
     InProcessClient,
     outcome,
     outcomes,
@@ -204,7 +205,7 @@ def test_a_leak_that_the_proxy_leaves_alone_says_why():
 def test_the_proxy_command_has_the_options_that_were_needed(fault, flags):
     with serving(spoiled(FAULTS[fault].spoil)) as server:
         results = run_probes(server.url, "schema-types").results()
-    assert results["proxy_command"] == f"toolmend proxy --upstream {server.url}{flags}"
+    assert results["proxy_command"] == f"toolmend proxy --upstream {server.url} {WHOLE_JOB}{flags}"
 
 
 def test_round_trip_sends_a_fresh_result_keeps_the_tools_and_forces_nothing():

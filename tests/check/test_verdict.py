@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.check.helpers import invoke, saved, serving, spoiled
+from tests.check.helpers import WHOLE_JOB, invoke, saved, serving, spoiled
 from toolmend.fixture.faults import FAULTS
 from toolmend.fixture.server import running_fixture
 
@@ -18,7 +18,9 @@ def check(tmp_path):
         results = saved(tmp_path / "o")
         assert done.exit_code == (not results["ok"])
         command = results["proxy_command"]
-        return done.stdout, results, command and command.partition(url)[2].strip()
+        assert command is None or command.startswith(f"toolmend proxy --upstream {url} {WHOLE_JOB}")
+        called_for = {flag for probe in results["probes"] for flag in probe["proxy_options"] or ()}
+        return done.stdout, results, command and " ".join(sorted(called_for))
 
     return run
 
@@ -96,17 +98,14 @@ def test_a_partial_cure_names_what_it_cures(check):
     assert "The proxy cures only echo:" in shown
 
 
-def test_a_failure_behind_a_cured_one_adds_its_option(check):
+def test_a_failure_behind_a_cured_one_is_cured_too(check):
     def spoil(request, answer):
         FAULTS["chat-only"].spoil(request, answer)
         FAULTS["swallowed-stream"].spoil(request, answer)
 
     with serving(spoiled(spoil)) as server:
         _, results, options = check(server.url, "--api=messages", "--probes=auto", "--with-proxy")
-    assert (results["verdict"]["status"], options) == (
-        "works-with-proxy",
-        "--fit always --retries 2",
-    )
+    assert (results["verdict"]["status"], options) == ("works-with-proxy", "--fit always")
 
 
 def test_a_control_byte_in_a_header_fails_nothing(check):

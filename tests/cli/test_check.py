@@ -15,6 +15,7 @@ import pytest
 
 from tests.check.helpers import (
     KEY,
+    WHOLE_JOB,
     command_line,
     invoke,
     saved,
@@ -69,7 +70,7 @@ def test_demo_broken_fails_and_writes_the_summaries_for_ci(tmp_path):
     more = ["--junit", "out/junit.xml", "--markdown", "ci/summary.md"]
     done = check("--demo-broken", "--probes", "echo", "--output", "out", *more)
     assert done.exit_code == 1
-    assert re.search(r"toolmend proxy --upstream http://127.0.0.1:\d+\n", done.stdout)
+    assert re.search(rf"toolmend proxy --upstream http://127.0.0.1:\d+ {WHOLE_JOB}\n", done.stdout)
     assert "<failure" in (tmp_path / "out/junit.xml").read_text()
     assert "| echo | fail | server | yes |" in (tmp_path / "ci/summary.md").read_text()
 
@@ -178,7 +179,7 @@ def test_bad_usage_is_one_line_and_sends_nothing(args, words, tmp_path):
 def test_a_short_secret_does_not_spoil_the_proxy_command():
     with serving(spoiled(FAULTS["leak"].spoil)) as server:
         done = check("--base-url", server.url, "--probes", "echo", "--header", "X-Debug: 1")
-    assert f"toolmend proxy --upstream {server.url}\n" in done.stdout
+    assert f"toolmend proxy --upstream {server.url} {WHOLE_JOB}\n" in done.stdout
 
 
 def test_list_describes_all_twenty_and_sends_nothing(tmp_path):
@@ -291,7 +292,7 @@ def test_with_proxy_uses_the_options_that_were_needed(prefix, tmp_path):
         ("fail", "pass"),
     ]
     assert done.exit_code == 1
-    assert f"--upstream {server.url}{prefix} --fix-arguments" in done.stdout
+    assert f"--upstream {server.url}{prefix} {WHOLE_JOB} --fix-arguments" in done.stdout
     assert {request.headers["Authorization"] for request in server.seen} == {f"Bearer {KEY}"}
     assert {request.path for request in server.seen[1:]} == {f"{prefix or '/v1'}/chat/completions"}
 

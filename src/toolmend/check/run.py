@@ -13,6 +13,7 @@ from typing import NamedTuple
 
 from toolmend.check.attempt import ProbeAttempt, attempt_probe
 from toolmend.check.http.client import WorkerClient
+from toolmend.check.judging.diagnosis import USUAL_FLAGS
 from toolmend.check.judging.finding import BY_SEVERITY, PASS
 from toolmend.check.judging.strict_json import Json
 from toolmend.check.judging.verdict import reach_verdict
@@ -106,17 +107,19 @@ class CheckRun:
                     by_probe.setdefault(job[0], []).append(finished[job])
             blame_one_mode_faults(by_probe)
 
-    def cure(self) -> list[str] | None:
-        """The proxy options to recommend. None if no direct failure is one for the proxy.
+    def is_curable(self) -> bool:
+        """Whether some direct failure is one for the proxy."""
+        return any(run.cure is not None for run in self._all(DIRECT))
+
+    def proxy_flags(self) -> list[str]:
+        """The options to recommend, since an agent also meets faults that no probe has shown.
 
         A cured failure can uncover another, so those through the proxy count as well.
         """
-        if all(run.cure is None for run in self._all(DIRECT)):
-            return None
         runs = [*self._all(DIRECT), *self._all(PROXY)]
-        return sorted(
-            {*(self._proxy_flags or ()), *(flag for run in runs for flag in run.cure or ())}
-        )
+        called_for = {flag for run in runs for flag in run.cure or ()}
+        more = {*called_for, *(self._proxy_flags or ())}.difference(USUAL_FLAGS)
+        return [*USUAL_FLAGS, *sorted(more)]
 
     def smallest_request(self) -> Json | None:
         return next(
@@ -130,12 +133,12 @@ class CheckRun:
         return self.plan.synthetic or any(run.synthetic for run in self._all(DIRECT))
 
     def _proxy_command(self) -> str | None:
-        flags = self.cure()
-        if flags is None:
+        if not self.is_curable():
             return None
-        flags = " ".join(flags if self._proxy_flags is None else self._proxy_flags).split()
+        flags = " ".join(self._proxy_flags or self.proxy_flags()).split()
         ca_file = self._client.connection.ca_file
-        words = ["toolmend", "proxy", "--upstream", safe_url(self.upstream, self._redactor), *flags]
+        upstream = safe_url(self.upstream, self._redactor)
+        words = ["toolmend", "proxy", "--upstream", upstream, "--host", "127.0.0.1", *flags]
         return shlex.join([*words, *(["--ca-file", ca_file] if ca_file else [])])
 
     def results(self, route: str = DIRECT) -> Json:
@@ -151,7 +154,7 @@ class CheckRun:
                 if entry["repairable"] is not None:
                     # What the live proxy did outweighs what a recorded reply promised.
                     passes = entry["with_proxy"]["status"] == PASS
-                    entry["repairable"] = passes and self.cure() is not None
+                    entry["repairable"] = passes and self.is_curable()
             probes.append(entry)
         proxied = [probe["with_proxy"] for probe in probes if "with_proxy" in probe]
         gates = [gate_is_met(entries) for entries in (probes, proxied) if entries]

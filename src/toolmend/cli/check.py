@@ -95,7 +95,7 @@ def _stored_name(ctx: click.Context, param: click.Parameter, name: str | None) -
 @click.option(
     "--with-proxy",
     is_flag=True,
-    help="Run every probe again through a live proxy, with the options that the failures call for.",
+    help="Run every probe again through a live proxy, with the recommended options.",
 )
 @click.option(
     "--tools",

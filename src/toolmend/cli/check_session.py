@@ -10,8 +10,6 @@ from pathlib import Path
 from toolmend.check.http.client import WorkerClient
 from toolmend.check.http.endpoint import NoModel, candidate_bases, choose_base, only_model
 from toolmend.check.judging.diagnosis import (
-    FIT_ALWAYS,
-    RETRIES,
     RETRY_COUNT,
     VIA_CHAT,
     repair_options,
@@ -103,7 +101,7 @@ def _probe(run: CheckRun, options: CheckOptions) -> None:
         run.probe_directly(progress)
     tried = None
     # Options are only ever added, so this ends.
-    while options.with_proxy and (flags := run.cure() or []) != tried:
+    while options.with_proxy and (flags := run.proxy_flags()) != tried:
         label = " ".join(["with proxy", *flags])
         with (
             _running_proxy(run.upstream, flags, options) as root,
@@ -123,9 +121,9 @@ def _running_proxy(upstream: str, flags: list[str], options: CheckOptions) -> It
         host=PROXY_HOST,
         port=0,
         options=repair_options(flags),
-        fit="always" if FIT_ALWAYS in flags else Settings.fit,
+        fit="always",
         via_chat=VIA_CHAT in flags,
-        retries=RETRY_COUNT if RETRIES in flags else 0,
+        retries=RETRY_COUNT,
         ca_file=options.ca_file,
         timeout=2 * options.timeout,
         shutdown_timeout=0,

@@ -33,7 +33,7 @@ def command() -> None:
     if cured:
         say("The demo went as planned. The server refused a request, swallowed some calls and")
         say("leaked others, and the proxy cured all three. Now check your own server:")
-        say("  toolmend check --base-url localhost:8080 --client claude-code --with-proxy")
+        say("  toolmend check --upstream 127.0.0.1:8080 --client claude --with-proxy")
     else:
         say("The demo went wrong: the proxy should have cured every failure.")
     raise SystemExit(0 if cured else 1)

@@ -13,13 +13,18 @@ def model_names() -> Question[list[str]]:
 
 
 def entries_in(page: object) -> dict[str, Object]:
+    """Without the names that no log, variable or header could carry."""
+    return {name: entry for name, entry in all_entries_in(page).items() if name.isprintable()}
+
+
+def all_entries_in(page: object) -> dict[str, Object]:
     """A list of models in OpenAI's form, in Ollama's or bare, by name."""
     if isinstance(page, dict):
         page = page.get("data") or page.get("models")
     entries: dict[str, Object] = {}
     for entry in page if isinstance(page, list) else ():
         name = entry.get("id") or entry.get("name") if isinstance(entry, dict) else entry
-        if isinstance(name, str) and name and name.isprintable():
+        if isinstance(name, str) and name:
             entries.setdefault(name, as_object(entry))
     return entries
 

@@ -11,7 +11,7 @@ from toolmend.check.apis.reply import http_problem
 from toolmend.check.http.client import WorkerClient
 from toolmend.check.judging import strict_json
 from toolmend.check.reports.advice import advice_for, has_advice
-from toolmend.servers.models import entries_in
+from toolmend.servers.models import all_entries_in
 from toolmend.urls import server_root
 
 MOST_MODELS_LISTED = 50
@@ -84,4 +84,4 @@ def _model_names(body: bytes) -> list[str]:
         listing = strict_json.parse(body.decode("utf-8-sig", errors="replace"))
     except strict_json.BadJSON:
         return []
-    return list(entries_in(listing))
+    return list(all_entries_in(listing))

@@ -22,6 +22,7 @@ from toolmend.wire.registry import APIS
 RETRY_COUNT = 2
 FIX_ARGUMENTS, FIT_ALWAYS, VIA_CHAT = "--fix-arguments", "--fit always", "--via-chat"
 RETRIES = f"--retries {RETRY_COUNT}"
+USUAL_FLAGS = (FIT_ALWAYS, RETRIES)  # what `toolmend run` starts its proxy with
 
 # The options that a recorded reply is repaired with, the least invasive first.
 _REPLAYED_CURES: tuple[tuple[str, ...], ...] = ((), (FIX_ARGUMENTS,))
