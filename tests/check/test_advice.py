@@ -145,7 +145,16 @@ def test_a_count_that_never_changes_shows_no_loss():
                     "models": [{"name": "a"}, {"name": "m:latest", "context_length": 4096}]
                 },
             },
-            "4,096 .* OLLAMA_CONTEXT_LENGTH",
+            "4,096 .* --fit always.* --max-context.* OLLAMA_CONTEXT_LENGTH",
+        ),
+        (
+            {
+                "/api/ps": {"models": [{"name": "m", "context_length": 4096}]},
+                "/api/show": {
+                    "model_info": {"general.architecture": "a", "a.context_length": 8192}
+                },
+            },
+            "4,096 .* trained for 8,192, so choose another$",
         ),
         (
             {"/api/v0/models": listing(compatibility_type="gguf", loaded_context_length=4096)},

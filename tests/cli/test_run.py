@@ -13,11 +13,14 @@ import sys
 from pathlib import Path
 
 import pytest
+from click.testing import CliRunner
 
 from tests.support.process import TOOLMEND
 from tests.support.samples import LEAK, REQUEST
 from tests.support.upstream import HOST, PATIENCE, eventually, free_port, is_listening, says, send
+from toolmend.cli.main import main
 from toolmend.launch.agents import AGENTS
+from toolmend.proxy import background
 
 REPORT = "import json, os, sys; print(json.dumps({'argv': sys.argv[1:], 'env': dict(os.environ)}))"
 ASK = f"""
@@ -328,3 +331,43 @@ def test_a_request_in_geminis_api_is_explained(environment, upstream):
     status, body = answers[0]
     assert status == 404 and "Gemini's API" in json.loads(body)["error"]["message"]
     assert Path(log).read_text().count("Gemini's API") == 1
+
+
+@pytest.mark.parametrize(
+    ("options", "trained", "loaded", "told", "least", "warning"),
+    [
+        ([], 262144, None, 65536, 48000, None),
+        ([], 262144, 4096, 65536, 48000, None),
+        ([], 262144, 131072, 131072, 48000, None),
+        ([], 32768, None, 32768, 32768, "trained for no more"),
+        (["--max-context", "16k"], 262144, None, 16384, 16384, "raise --max-context"),
+        (["--context", "20000"], 262144, None, 20000, 20000, "raise --context"),
+        (["--context", "128k"], 262144, None, 131072, 48000, "above the 65536 tokens"),
+        (["--fit", "refused"], 262144, 4096, 4096, 0, "OLLAMA_CONTEXT_LENGTH"),
+        (["--observe"], 262144, 4096, 4096, 0, "OLLAMA_CONTEXT_LENGTH"),
+    ],
+)
+def test_on_ollama_the_agent_is_told_the_ceiling(
+    upstream, tmp_path, monkeypatch, options, trained, loaded, told, least, warning
+):
+    pages = {
+        "/v1/models": {"data": [{"id": "m:latest"}]},
+        "/api/ps": {"models": [{"name": "m:latest", "context_length": loaded}] if loaded else []},
+        "/api/show": {"model_info": {"general.architecture": "a", "a.context_length": trained}},
+    }
+    upstream.scripts = [lambda e: e.whole(json.dumps(pages.get(e.received.target, {})).encode())]
+    (tmp_path / "claude").touch(0o700)
+    proxies, started, running = [], {}, background.running
+    monkeypatch.setattr(background, "running", lambda s: proxies.append(s) or running(s))
+    monkeypatch.setattr("toolmend.launch.process.run", lambda *given: started.update(given[2]) or 0)
+    monkeypatch.setattr("toolmend.cli.run_session._start_log", lambda *_: "nowhere")
+    arguments = ["run", "--upstream", upstream.url, *options, str(tmp_path / "claude")]
+    *warnings, _ = CliRunner().invoke(main, arguments, catch_exceptions=False).stderr.splitlines()
+
+    assert (int(started["CLAUDE_CODE_MAX_CONTEXT_TOKENS"]), proxies[-1].least_context) == (
+        told,
+        least,
+    )
+    assert [warning in line for line in warnings] == [True] * bool(warning)
+    was_loaded = "/api/generate" in [request.target for request in upstream.requests]
+    assert was_loaded == (least == 0)

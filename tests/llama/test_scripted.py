@@ -77,5 +77,5 @@ print(ollama.chat(**ask).message.content)
         environment = {"HOME": str(tmp_path), "TMPDIR": str(tmp_path)}
         done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=120)
     assert (done.returncode, done.stdout) == (0, "Good morning.\n" * 3), done.stderr
-    warning, summary = done.stderr.splitlines()
-    assert "4096 tokens is too small" in warning and "fitted 0 requests" in summary
+    (summary,) = done.stderr.splitlines()  # no warning, since the proxy raises the window
+    assert "repaired 0 replies" in summary

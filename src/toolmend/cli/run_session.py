@@ -38,6 +38,7 @@ class ModelChoice:
     model: str | None
     small_model: str | None
     context: int | None
+    ceiling: int | None = None  # the window that the proxy can raise an Ollama model to
 
 
 def run_program(
@@ -53,6 +54,9 @@ def run_program(
         _tell(f"using the settings in {settings_file}")
     agent, settings = agent_for(path), _with_keys(settings)
     choice = _completed(choice, settings, agent)
+    if choice.ceiling:
+        least = min(_least_context(agent), choice.ceiling, choice.context or choice.ceiling)
+        settings = replace(settings, least_context=least)
     summary = RunSummary()
     with ExitStack() as stack:
         access = _model_access(settings, stack.enter_context(_proxy(settings)), choice)
@@ -103,7 +107,7 @@ def _proxy(settings: Settings) -> Iterator[int]:
 
 
 def _completed(choice: ModelChoice, settings: Settings, agent: Agent | None) -> ModelChoice:
-    model, context = choice.model, choice.context
+    model, context, ceiling = choice.model, choice.context, None
     # A proxy that changes nothing: it has the server's key and certificate authority.
     plain = replace(settings, port=0, observe=True, capture=None, trace=None)
     with _proxy(plain) as port:
@@ -111,6 +115,9 @@ def _completed(choice: ModelChoice, settings: Settings, agent: Agent | None) -> 
         # Any other program names its own model, so it can do without a server that lists none.
         if not model and (agent or server.models):
             model = server.only_model()
+        if model and settings.fit == "always" and not settings.observe:
+            ceiling = server.ceiling(model, settings.max_context)
+            context = context or ceiling
         if model and not context:
             with _explaining_a_wait(f"waiting for the server to load {model}"):
                 context = server.context(model, settings.timeout)
@@ -120,9 +127,10 @@ def _completed(choice: ModelChoice, settings: Settings, agent: Agent | None) -> 
         _tell(f"warning: --small-model has no effect on {agent.title if agent else 'this program'}")
     elif choice.small_model and server.lacks(choice.small_model):
         _tell(f"warning: the server does not list {choice.small_model}, which --small-model names")
-    if warning := _context_warning(agent, context):
+    choice = replace(choice, model=model, context=context, ceiling=ceiling)
+    if warning := _context_warning(agent, choice, settings):
         _tell(f"warning: {warning}")
-    return replace(choice, model=model, context=context)
+    return choice
 
 
 @contextmanager
@@ -137,21 +145,33 @@ def _explaining_a_wait(text: str) -> Iterator[None]:
         timer.join()
 
 
-def _context_warning(agent: Agent | None, context: int | None) -> str | None:
+def _least_context(agent: Agent | None) -> int:
+    return agent.least_context if agent else _LEAST_CONTEXT
+
+
+def _context_warning(agent: Agent | None, choice: ModelChoice, settings: Settings) -> str | None:
+    context, least = choice.context, _least_context(agent)
+    who = agent.title if agent else "an agent"
     if context is None:
-        if agent is None:
-            return None
+        unknown = f"the server does not tell its context size, so {who} may overrun it"
+        return f"{unknown}; give it with --context" if agent else None
+    if choice.ceiling and context > choice.ceiling:
         return (
-            f"the server does not tell its context size, so {agent.title} may overrun it; "
-            "give it with --context"
+            f"--context is above the {choice.ceiling} tokens that this model is raised to, so "
+            f"{who} may overrun them; leave it out, or see --max-context"
         )
-    who, least = (agent.title, agent.least_context) if agent else ("an agent", _LEAST_CONTEXT)
     if context >= least:
         return None
-    return (
-        f"a context of {context} tokens is too small for {who}, which needs {least} or more; raise "
-        "llama-server's -c, OLLAMA_CONTEXT_LENGTH or vLLM's --max-model-len"
-    )
+    if choice.ceiling is None:
+        remedy = "raise llama-server's -c, OLLAMA_CONTEXT_LENGTH or vLLM's --max-model-len"
+    elif context < choice.ceiling:
+        remedy = "raise --context, or leave it out"
+    elif context >= settings.max_context:
+        remedy = "raise --max-context"
+    else:
+        remedy = "this model was trained for no more, so choose another"
+    shortfall = f"a context of {context} tokens is too small for {who}, which needs {least} or more"
+    return f"{shortfall}; {remedy}"
 
 
 @contextmanager

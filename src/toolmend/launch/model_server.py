@@ -10,7 +10,7 @@ from typing import Any
 from toolmend.launch.errors import LaunchError
 from toolmend.servers.context import context_size
 from toolmend.servers.models import MODELS, entries_in, find_entry
-from toolmend.servers.ollama import load_request, loaded_window
+from toolmend.servers.ollama import is_ollama, load_request, loaded_window, ollama_window
 from toolmend.servers.questions import Answer, PageRequest, Question, ask
 from toolmend.wire.jsonio import Unreadable, as_object, as_text, dumps, loads
 
@@ -75,6 +75,14 @@ class ModelServer:
         """
         size = self._ask(context_size(model), patience)
         return self._loaded_in_ollama(model, patience) if size.ollama else size.in_force
+
+    def ceiling(self, model: str, max_context: int) -> int | None:
+        """The window that a proxy can raise the model to, if it is one of Ollama's."""
+        if not self._ask(is_ollama(), _PATIENCE):
+            return None
+        window = self._ask(ollama_window(model), _PATIENCE)
+        is_missing = window.trained is None and self.lacks(model)
+        return None if is_missing else window.ceiling(max_context)
 
     def _loaded_in_ollama(self, model: str, patience: float) -> int | None:
         loading = self._send(load_request(model), patience)

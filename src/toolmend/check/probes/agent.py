@@ -93,15 +93,18 @@ def _loss(lost: dict[str, RequestEvidence]) -> Finding:
 
 def _warn_of_a_small_context(client: ClientProfile, trial: Trial) -> None:
     survey = trial.setup.survey
-    size = survey.context().in_force
-    if size is None:
+    context = survey.context()
+    if context.in_force is None:
         return
     server, needed = survey.identify(), client.known.least_context
     if server in _RESERVE_THE_OUTPUT:
         needed += client.known.output_limit
-    if size < needed:
+    if context.in_force < needed:
+        remedy = spell_setting(CONTEXT, server)
+        if context.ollama and context.trained and context.trained < needed:
+            remedy = f"This model was trained for {context.trained:,}, so choose another."
         warning = (
-            f"the server's context of {size:,} tokens is too small for {client.title}, which "
-            f"needs about {needed:,}. {spell_setting(CONTEXT, server)}"
+            f"the server's context of {context.in_force:,} tokens is too small for {client.title}, "
+            f"which needs about {needed:,}. {remedy}"
         )
         trial.warnings.append(warning.rstrip(". "))

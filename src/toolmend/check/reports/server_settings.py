@@ -27,7 +27,8 @@ CONTEXT: ByServer = {
     ServerKind.LLAMA_CPP: "raise --ctx-size",
     ServerKind.VLLM: "raise --max-model-len",
     ServerKind.SGLANG: "raise --context-length",
-    ServerKind.OLLAMA: "raise OLLAMA_CONTEXT_LENGTH, or num_ctx in the Modelfile",
+    ServerKind.OLLAMA: "`toolmend run`, and the proxy with --fit always, raise the window up to "
+    "--max-context; without them, raise OLLAMA_CONTEXT_LENGTH, or num_ctx in the Modelfile",
     ServerKind.LM_STUDIO: "load the model with a larger Context Length",
     ServerKind.TABBY_API: "raise max_seq_len and cache_size in config.yml",
     ServerKind.LOCAL_AI: "raise context_size in the model's YAML file",
