@@ -113,6 +113,7 @@ def set_up_for_another_provider(home, url):
             "$schema": "https://app.kilo.ai/config.json",
             "model": f"theirs/{MODEL}",
             "provider": {"theirs": npm},
+            "permission": {"bash": "allow"},  # Kilo itself adds this to a file that lacks it
         },
         ".config/mini-swe-agent/.env": f"MSWEA_MODEL_NAME=openai/big\nOPENAI_API_BASE={url}\n",
         ".pi/agent/models.json": {

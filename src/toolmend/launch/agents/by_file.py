@@ -47,21 +47,17 @@ def aider(launch: Launch) -> None:
 
 def cline(launch: Launch) -> None:
     to, provider = launch.to, "openai-compatible"
-    sizes = {"contextWindow": to.context, "maxTokens": to.reply_limit}
     settings = {
         "provider": provider,
         "baseUrl": to.openai_url,
         "apiKey": to.key,
         "model": to.model,
         "timeout": to.silence_ms,
-        **sizes,
+        "contextWindow": to.context,
     }
     now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%SZ")
     entry = {"settings": settings, "updatedAt": now, "tokenSource": "manual"}
     providers = {"version": 1, "lastUsedProvider": provider, "providers": {provider: entry}}
-    # It takes the limit of a reply only from this list, which it looks for beside the providers.
-    models = {provider: {"models": {to.model: {"id": to.model, "name": to.model, **sizes}}}}
-    launch.write("models.json", to_json({"version": 1, "providers": models}))
     launch.set(
         CLINE_PROVIDER_SETTINGS_PATH=launch.write("providers.json", to_json(providers)),
         # Otherwise a background process does the work, which has other settings and outlives `run`.
