@@ -75,6 +75,8 @@ def test_every_option_of_both_commands_is_a_key(configure, settings_file):
         ('[run]\nhost = "h"', "run.host: there is no such option"),
         ("\nupstream = 127.0.0.1:8080", "upstream: Expected newline"),
         ("fit = always", 'name = "text"'),
+        ("retries =\u00a02", "it has a no-break space"),
+        ("fit = \u201calways\u201d", "it has a left double quotation mark"),
         ("retries = 1\nretries = 2", "retries: Cannot overwrite"),
         ('upstream = "a"\nbase_url = "b"', "base_url: it is set twice"),
         ('fit = "sometimes"', "fit: 'sometimes' is not one of 'off'"),

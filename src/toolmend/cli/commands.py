@@ -23,7 +23,8 @@ class GroupedCommand(click.Command):
         self.groups = {title: flags.split() for title, flags in groups.items()}
 
     def format_options(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
-        records = {param.opts[0]: param.get_help_record(ctx) for param in self.get_params(ctx)}
+        options = (param for param in self.get_params(ctx) if isinstance(param, click.Option))
+        records = {option.opts[0]: option.get_help_record(ctx) for option in options}
         left = {flag: record for flag, record in records.items() if record}
         for title, flags in [*self.groups.items(), ("Other options", list(left))]:
             if rows := [left.pop(flag) for flag in flags if flag in left]:

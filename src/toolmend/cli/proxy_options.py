@@ -92,7 +92,7 @@ def proxy_options(*, fit: str, retries: int) -> Callable[[F], F]:
         option("--ca-file", metavar="FILE", help="Also trust this certificate authority (PEM)."),
         option(
             "--fit",
-            type=click.Choice(FIT_MODES),
+            type=click.Choice(FIT_MODES, case_sensitive=False),
             metavar="|".join(FIT_MODES),
             default=fit,
             help="Rewrite a request never, once it is refused, or also if part would be lost.",

@@ -3,6 +3,7 @@
 import os
 import re
 import tomllib
+import unicodedata
 from collections.abc import Mapping
 from difflib import get_close_matches
 from pathlib import Path
@@ -15,6 +16,8 @@ from toolmend.printable import printable
 
 Options = Mapping[str, click.Option]  # by each name that they go by, without its dashes
 _KEY_OF_LINE = re.compile(r"\s*([\w-]+)\s*[=:]")
+# Web pages and word processors put these in the place of a space or a quote.
+_PASTED = re.compile("[\u00a0\u200b\u2018\u2019\u201c\u201d]")
 
 
 def settings_path() -> Path:
@@ -61,11 +64,17 @@ def _parse(path: Path) -> dict[str, Any]:
     except RecursionError as error:
         raise _mistake(path, "is nested too deeply") from error
     except ValueError as error:
-        lines = text.split("\n")
-        number = re.search(r"at line (\d+)", str(error))
-        key = _KEY_OF_LINE.match(lines[int(number[1]) - 1 if number else -1])
-        form = 'write each setting once, as name = "text", name = 2 or name = true'
-        raise _mistake(path, f"{f'{key[1]}: ' if key else ''}{error}; {form}") from error
+        raise _mistake(path, _why_unreadable(text, error)) from error
+
+
+def _why_unreadable(text: str, error: ValueError) -> str:
+    number = re.search(r"at line (\d+)", str(error))
+    line = text.split("\n")[int(number[1]) - 1 if number else -1]
+    advice = 'write each setting once, as name = "text", name = 2 or name = true'
+    if pasted := _PASTED.search(line):
+        advice = f"type the line again, since it has a {unicodedata.name(pasted[0]).lower()}"
+    key = _KEY_OF_LINE.match(line)
+    return f"{key[1]}: {error}; {advice}" if key else f"{error}; {advice}"
 
 
 def _typed_values(

@@ -43,7 +43,7 @@ class ModelServer:
                 "name the variable that holds its key with --upstream-key-env"
             )
         if answer.status in (502, 503, 504):
-            cause = answer.error or f"HTTP {answer.status}"
+            cause = answer.error.removeprefix("toolmend: ") or f"HTTP {answer.status}"
             is_named = upstream in cause  # as in the proxy's own errors
             raise LaunchError(
                 cause if is_named else f"the upstream at {upstream} is not ready: {cause}"
