@@ -8,6 +8,7 @@ import pytest
 
 from tests.support.render import RENDER
 from toolmend.cli import proxy, replay, run
+from toolmend.cli.settings_file import read_settings_file
 from toolmend.launch.agents import AGENTS
 from toolmend.proxy.telemetry.metrics import Metrics
 from toolmend.repair.formats.table import FAMILIES
@@ -69,17 +70,40 @@ def test_what_run_adds_to_the_proxy_is_documented():
     own = [p for p in run.command.params[:-1] if (p.name, p.envvar) not in shared]
     page = read("agents.md")
     assert own and [p.name for p in own if f"| `{p.opts[0]} {p.metavar}` |" not in page] == []
-    for agent in AGENTS.values():
-        assert re.search(rf"\|[^|]*{agent.title}[^|]*\| {agent.least_context:,} \|", page)
 
 
-def test_the_table_of_runs_names_the_versions_that_are_installed():
-    pinned = json.loads((ROOT / "tests/agents/package.json").read_text())["dependencies"]
-    versions = [f"{agent.title} {pinned[agent.package]}" for agent in AGENTS.values()]
+def pinned_agents():
+    folder, pinned = ROOT / "tests/agents", {}
+    for path in folder.glob("**/package.json"):
+        pinned |= json.loads(path.read_text())["dependencies"]
+    for path in folder.glob("more/*.txt"):
+        pinned |= dict(re.findall(r"(\S+?)==?(\S+)", path.read_text()))
+    return pinned
+
+
+def test_the_table_of_agents_has_the_versions_that_are_installed():
+    pinned = pinned_agents()
+    rows = re.findall(r"^\| `(\w+)` \| (.*) \| \d+ KB[^|]*\| ?(\w*) \|$", read("agents.md"), re.M)
+    assert rows == [
+        (
+            name,
+            f"{agent.title} | {pinned[agent.package]} | {agent.least_context:,}",
+            "yes" * agent.takes_small_model,
+        )
+        for name, agent in AGENTS.items()
+    ]
     recipes = [ROOT / "Makefile", ROOT / "tests/agents/webui-requirements.txt"]
     text = "".join(path.read_text() for path in recipes)
-    versions += re.findall(r"(?:llama\.cpp|ollama|open-webui)==?([\d.]+)", text)
-    assert len(versions) == 6 and [v for v in versions if v not in read("agents.md")] == []
+    versions = re.findall(r"(?:llama\.cpp|ollama|open-webui)==?([\d.]+)", text)
+    assert len(versions) == 3 and [v for v in versions if v not in read("agents.md")] == []
+
+
+def test_the_example_of_a_settings_file_is_valid(tmp_path):
+    path = tmp_path / "config.toml"
+    path.write_text(re.search(r"```toml\n(.*?)```", read("settings.md"), re.DOTALL)[1])
+    commands = {"run": run.command, "proxy": proxy.command}
+    assert read_settings_file(path, "run", commands)["model"] == "qwen3-coder"
+    assert read_settings_file(path, "proxy", commands)["fit"] == "always"
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
