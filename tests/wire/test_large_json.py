@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from toolmend.fit.bodies import read_body
 from toolmend.fit.fitted import Unfittable
+from toolmend.wire import large_json
 from toolmend.wire.jsonio import Unreadable, encoded, loads
 from toolmend.wire.large_json import READ_AT_ONCE, TooManyObjects, decode_in_steps, decode_large
 
@@ -75,6 +76,13 @@ def test_only_real_objects_count_towards_the_limit(texts, indent):
 def test_the_slower_decoder_is_used_only_where_needed(steps, value, is_needed):
     assert loads(encoded(value)) == value
     assert bool(steps) == is_needed
+
+
+def test_a_text_too_long_for_one_step_is_read_in_parts(monkeypatch, steps):
+    monkeypatch.setattr(large_json, "_BYTES_AT_ONCE", READ_AT_ONCE)
+    value = ["a line\n" * 400_000]
+    assert loads(encoded(value)) == value
+    assert 0 < max(steps) < READ_AT_ONCE
 
 
 def test_nested_lists_count_as_values_though_they_need_no_comma():

@@ -1,8 +1,8 @@
 """Megabytes of JSON, read without keeping other threads waiting for long.
 
 A decoder holds the interpreter until it returns or calls back into Python. msgspec is quick enough
-to read a long history in one step. The standard library reads what msgspec rejects, and a great
-many objects, for which msgspec has no hook. It is slower, so it gets long strings in parts.
+to read a long history in one step. The standard library reads what msgspec rejects, and what is too
+much for one step, as msgspec has no hook for objects. It is slower, so gets long strings in parts.
 """
 
 import json
@@ -15,6 +15,8 @@ from typing import Any
 import msgspec
 
 READ_AT_ONCE = 1024 * 1024  # bytes, whatever they hold
+# What msgspec may be given, which it reads in about 60 ms.
+_BYTES_AT_ONCE = 32 * READ_AT_ONCE
 _OBJECTS_AT_ONCE = 30_000
 _BYTES_PER_QUOTE = 2500  # above this on average, single strings may be too long for one step
 # A part of a string, which ends neither inside an escape nor between the halves of a pair.
@@ -44,7 +46,7 @@ def decode_large(data: bytes | msgspec.Raw, most_objects: float) -> Any:
     """Raises TooManyObjects, ValueError or RecursionError."""
     # Never too few: only inside a string can a backslash follow a brace.
     objects = count_in_steps(data, b"{") - count_in_steps(data, b"{\\")
-    if objects <= min(most_objects, _OBJECTS_AT_ONCE):
+    if len(data) <= _BYTES_AT_ONCE and objects <= min(most_objects, _OBJECTS_AT_ONCE):
         with suppress(ValueError, RecursionError, msgspec.DecodeError):
             return _DECODER.decode(data)
     return decode_in_steps(data, most_objects)
