@@ -4,7 +4,6 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 FROM_CONDA := micromamba create -y -q -c conda-forge -p
 NPM_INSTALL := npm install --no-audit --no-fund --no-package-lock --loglevel error --prefix
-MORE := $(CURDIR)/.agents/more
 FUZZ_SECONDS ?= 180
 FUZZ_TARGETS ?= sse tags objects named pythonic custom chat messages responses ollama exact damage leads
 FUZZ_API_TARGETS ?= codec-chat codec-messages codec-responses codec-ollama \
@@ -76,14 +75,14 @@ test-llama: $(VENV)/.dev $(LLAMA_SERVER) $(GGUF)
 test-servers: $(VENV)/.dev $(LLAMA_SERVER) $(OLLAMA)
 	$(WITH_SERVERS) $(BIN)/pytest -q -m servers
 
-test-agents: $(VENV)/.dev $(LLAMA_SERVER) $(OLLAMA) .agents/npm/.done .agents/webui/.done $(MORE)/.done
+test-agents: $(VENV)/.dev $(LLAMA_SERVER) $(OLLAMA) .agents/npm/.done .agents/webui/.done .agents/more/.done
 	.ci/need "$${CHROMIUM:-chromium}" chromium fonts-dejavu-core
 	$(WITH_SERVERS) $(BIN)/pytest -q -m agents tests/agents
 
 test-agents-quick: $(VENV)/.dev $(LLAMA_SERVER) $(OLLAMA) .agents/npm/.done
 	$(WITH_SERVERS) $(BIN)/pytest -q -m agents tests/agents -k '$(QUICK_AGENT_TESTS)'
 
-test-agents-more: $(VENV)/.dev $(LLAMA_SERVER) $(MORE)/.done
+test-agents-more: $(VENV)/.dev $(LLAMA_SERVER) .agents/more/.done
 	$(WITH_SERVERS) $(BIN)/pytest -q -m agents tests/agents/test_more_agents.py
 
 .agents/npm/.done: tests/agents/package.json
@@ -94,13 +93,14 @@ test-agents-more: $(VENV)/.dev $(LLAMA_SERVER) $(MORE)/.done
 
 # These need a newer Node.js and Python than a system may have. Those from PyPI pin their own
 # dependencies, so each gets an environment to itself.
-$(MORE)/.done: $(wildcard tests/agents/more/*)
-	rm -rf $(MORE)
-	$(FROM_CONDA) "$(MORE)" nodejs=22 python=3.12 uv $$(cat tests/agents/more/conda.txt)
-	mkdir $(MORE)/npm && cp tests/agents/more/package.json $(MORE)/npm
-	PATH="$(MORE)/bin:$$PATH" $(NPM_INSTALL) $(MORE)/npm
-	UV_TOOL_DIR="$(MORE)/pypi" UV_TOOL_BIN_DIR="$(MORE)/pypi-bin" xargs -n 1 \
-		$(MORE)/bin/uv tool install --quiet --python $(MORE)/bin/python < tests/agents/more/pypi.txt
+.agents/more/.done: HERE := $(CURDIR)/.agents/more
+.agents/more/.done: $(wildcard tests/agents/more/*)
+	rm -rf $(@D)
+	$(FROM_CONDA) "$(HERE)" nodejs=22 python=3.12 uv $$(cat tests/agents/more/conda.txt)
+	mkdir $(@D)/npm && cp tests/agents/more/package.json $(@D)/npm
+	PATH="$(HERE)/bin:$$PATH" $(NPM_INSTALL) $(@D)/npm
+	UV_TOOL_DIR="$(HERE)/pypi" UV_TOOL_BIN_DIR="$(HERE)/pypi-bin" xargs -n 1 \
+		$(@D)/bin/uv tool install --quiet --python $(@D)/bin/python < tests/agents/more/pypi.txt
 	touch $@
 
 # Open WebUI does not run on Python 3.13, so it gets a Python of its own.

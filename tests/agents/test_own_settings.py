@@ -33,3 +33,11 @@ def test_their_settings_neither_win_nor_change(workspace, upstream, agent):
     assert outcome.code == 0 and FINISHED in outcome.stdout, str(outcome)
     assert upstream.requests == []
     assert workspace.files[agent].read_bytes() == before
+
+
+def test_opencodes_title_goes_to_the_small_model(workspace, upstream):
+    options = ["--fit", "off", "--model", "big", "--small-model", "small", "--context", "64k"]
+    outcome = workspace.through_toolmend("opencode", upstream.url, *options)
+    sent = [request.json for request in upstream.requests if request.method == "POST"]
+    models = {(request["model"], "tools" in request) for request in sent}
+    assert models == {("big", True), ("small", False)}, str(outcome)
