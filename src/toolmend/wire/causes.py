@@ -62,13 +62,26 @@ def _table(*rows: tuple[Cause, str]) -> list[tuple[Cause, re.Pattern[str]]]:
     return [(cause, re.compile(words, re.IGNORECASE)) for cause, words in rows]
 
 
+# LiteLLM puts the name of each exception that the error has passed through in front of it.
+_GATEWAY_PREFIX = re.compile(r"litellm\.\w+: (?:(?:litellm\.)?\w+(?:Error|Exception)(?::| -) )*")
 # These go on to quote the model, the request or the template, which may hold any other words.
 _OPENINGS = _table(
-    (Cause.PARSER_FAILED, r"Failed to parse input|error parsing tool call|XML syntax error"),
+    (
+        Cause.PARSER_FAILED,
+        r"Failed to parse input|error parsing tool call|XML syntax error|Invalid diff:"
+        r"|llama-server returned invalid tool call arguments",
+    ),
     (Cause.BAD_HISTORY_CALL, r"Failed to parse tool call arguments"),
     (Cause.SCHEMA_REFUSED, r"Failed to parse tools|(?:Unable to gen.{0,99})?JSON schema conv"),
     (Cause.TEMPLATE_REFUSED, r"Unable to generate parser|[-\s]*While executing|TemplateError"),
     (Cause.OTHER, r"\d+ validation errors?\b|\[\{'type': |Failed to parse messages"),
+)
+# Ollama's parsers pass on Go's own errors. With a 400, the same words are about the request's JSON.
+_OF_OLLAMAS_PARSERS = re.compile(
+    r"(?:unexpected )?EOF$|expected element type <|unexpected end of JSON input"
+    r"|invalid character '.{1,8}' (?:looking for|after|in) |tool '.{0,200}' not found"
+    r"|json: cannot unmarshal .{0,200}(?:ToolCall|of type map|Go value)"
+    r"|(?:.{0,60}: )?(?:incomplete GLM tool call|empty function name|mismatched arg_key)"
 )
 _STATUSES = {
     401: Cause.AUTHENTICATION,
@@ -91,7 +104,7 @@ _WORDS = _table(
         r"|Context size has been exceeded|maximum context length|prompt is too long"
         r"|(?:exceeds|longer than|greater than) the (?:model's )?context (?:length|window)"
         r"|longer than the maximum model length|exceeds the maximum allowed length"
-        r"|Trying to keep the first",
+        r"|Trying to keep the first|exceeds the KV memory budget",
     ),
     (Cause.AUTHENTICATION, r"Invalid API key|\bunauthorized\b|authentication_error"),
     (Cause.LOADING, r"Loading model"),
@@ -105,7 +118,7 @@ _WORDS = _table(
         Cause.CRASHED,
         r"requires more system memory|process has terminated|unexpectedly stopped|Compute error"
         r"|EngineCore encountered|insufficient system resources|out of memory"
-        r"|^Internal server error$",
+        r"|an error was encountered while running the model|^Internal server error$",
     ),
     (
         Cause.PARSER_FAILED,
@@ -120,7 +133,7 @@ _WORDS = _table(
     (
         Cause.TOOL_CHOICE_REFUSED,
         r"tool_choice.{0,300}requires --tool-call-parser|Harmony tool_choice|Invalid tool_choice"
-        r"|cannot be combined with response_format",
+        r"|cannot be combined with response_format|Cannot combine structured output constraints",
     ),
     (
         Cause.TEMPLATE_REFUSED,
@@ -168,6 +181,8 @@ _OTHER_STATUSES = {
     529: Cause.BUSY,
 }
 
+_BEFORE_QUOTE = re.compile(r"Failed to parse input at pos \d+: ")
+_LONGEST_QUOTE = 16 * 1024
 _OUTPUT_COUNTED = re.compile(r"\d output tokens|the completion")
 _PROMPT_TOKENS = re.compile(
     r"(?:request \(|input \(|[Ii]nput length \(|prompt \(length |too long: |keep the first "
@@ -185,6 +200,8 @@ def read_error(status: int, body: bytes) -> ServerError:
     error = _error_object(body)
     message = _message(error) or body.decode(errors="replace").strip()
     words = message.strip()
+    if prefix := _GATEWAY_PREFIX.match(words):
+        words = words[prefix.end() :]
     if len(words) > 2 * _READ_AT_EACH_END:
         words = f"{words[:_READ_AT_EACH_END]}\n{words[-_READ_AT_EACH_END:]}"
     # An event has no status of its own, but most servers put one into it.
@@ -203,6 +220,12 @@ def read_error(status: int, body: bytes) -> ServerError:
     elif prompt and window and window - prompt >= _ROOM_TO_REPLY and _OUTPUT_COUNTED.search(words):
         cause = Cause.OUTPUT_LIMIT
     return ServerError(status, cause, message, prompt, window)
+
+
+def quoted_reply(error: ServerError) -> str:
+    """What a parser's error shows of the model's text. llama.cpp gives all from where it failed."""
+    found = _BEFORE_QUOTE.search(error.message, 0, _READ_AT_EACH_END)
+    return error.message[found.end() :][:_LONGEST_QUOTE] if found else ""
 
 
 def _error_object(body: bytes) -> Object:
@@ -231,6 +254,8 @@ def _cause(status: int, words: str, labels: str) -> Cause:
             # llama.cpp also parses the end of its own prompt, and says 400 if that fails.
             before_any_reply = cause is Cause.PARSER_FAILED and status == 400
             return Cause.TEMPLATE_REFUSED if before_any_reply else cause
+    if status in (200, 500) and _OF_OLLAMAS_PARSERS.match(words):
+        return Cause.PARSER_FAILED
     for cause, pattern in _WORDS:
         if pattern.search(words) or pattern.search(labels):
             return cause
