@@ -11,8 +11,9 @@ from tests.fit.strict import Refusal, alternating, drops_tools, lenient, one_sys
 from tests.fit.talk import CITY, IMAGE, assistant, call, chat, result, system, text, tool, user
 from tests.support.upstream import eventually, metrics_of, send
 from tests.support.wire import DONE, Chat, encode
-from toolmend.fit.remedies import MOST_RESENDS
-from toolmend.proxy import models
+from toolmend.fit.calibration.meters import METERS
+from toolmend.turn import knowledge
+from toolmend.turn.choosing import MOST_REQUESTS
 
 LONG = "word " * 2000
 PLAIN = chat(user("secret"))
@@ -95,7 +96,7 @@ def test_if_nothing_helps_the_first_error_is_given_and_not_remembered(server, pr
     server.template, server.counts, port = template, counts, proxy(fit=mode)
     status, body = server.ask(port, AGENT)
     assert (status, json.loads(body)["error"]["message"]) == (400, "the first")
-    assert 2 < len(server.tries) <= 1 + MOST_RESENDS
+    assert 2 < len(server.tries) <= MOST_REQUESTS
     first = server.tries[0].body
     server.ask(port, AGENT)
     assert (server.tries[0].body, server.probes) == (first, [])
@@ -104,7 +105,7 @@ def test_if_nothing_helps_the_first_error_is_given_and_not_remembered(server, pr
 def test_a_failing_server_is_asked_little(server, proxy):
     server.template, port = refusing("", "oops", 500), proxy()
     assert server.ask(port, AGENT)[0] == 500
-    assert (len(server.tries), len(server.probes)) == (1, 1)
+    assert len(server.tries) == 1 and len(server.upstream.requests) <= MOST_REQUESTS
     server.template = one_system
     assert server.ask(port, LATE)[0] == 200 and len(server.probes) > 1
 
@@ -141,10 +142,11 @@ def test_a_silent_loss_is_cured_only_when_asked_for(server, proxy):
 @pytest.mark.parametrize("mode", ["refused", "always"])
 def test_without_usage_the_rewrites_are_blind(server, proxy, mode):
     server.template, server.counts, port = alternating, False, proxy(fit=mode)
-    assert server.ask(port, AGENT)[0] == 200 and len(server.probes) == 1
+    assert server.ask(port, AGENT)[0] == 200 and len(server.probes) == len(METERS["chat"])
     assert server.tries[-1].json["tools"] == AGENT["tools"]
-    assert server.ask(port, AGENT)[0] == 200
-    assert (len(server.tries), server.probes) == (1, [])
+    for tries in (2, 1):  # a guess is relied on once it has been needed twice
+        assert server.ask(port, AGENT)[0] == 200
+        assert (len(server.tries), server.probes) == (tries, [])
 
 
 def test_requests_that_arrive_together_share_their_probes(server, proxy):
@@ -175,7 +177,7 @@ def test_one_odd_request_degrades_no_other(server, proxy):
 
     odd = chat(user("secret"), tools=[tool("odd")])
     server.template, port = template, proxy()
-    for _ in range(2):
+    for _ in range(3):
         assert server.ask(port, odd)[0] == 200
     assert len(server.tries) == 1 and "tools" not in server.tries[0].json
     for request in (TOOLS, odd | {"model": "other"}):
@@ -216,20 +218,6 @@ def test_one_bad_character_is_no_reason_to_probe_again(server, proxy):
     server.ask(port, PLAIN)
     assert server.ask(port, chat(user("cut \ud83d")))[0] == 200
     assert (len(server.tries), server.probes) == (2, [])
-
-
-def test_the_memory_expires_and_is_bounded():
-    now = [0]
-    memory = models.Models(lambda: now[0])
-    first = memory.known("server", "m")
-    now[0] = models.LIFETIME - 1
-    assert memory.known("server", "m") is first
-    now[0] += 1
-    assert memory.listed() == [] and memory.known("server", "m") is not first
-    for number in range(1000):
-        memory.known("server", str(number))
-        first.learn(b"%d" % number, None)
-    assert (len(memory.listed()), len(first.lessons)) == (models.MOST_MODELS, models.MOST_SHAPES)
 
 
 PATTERN = CITY | {"properties": {"city": {"type": "string", "pattern": "a+"}}}
@@ -313,7 +301,9 @@ def test_a_shortfall_of_tokens_is_warned_of(server, proxy, caplog, request_, tem
 
 def test_looking_for_a_shortfall_is_rationed(server, proxy, caplog, monkeypatch):
     now = [1000.0]
-    monkeypatch.setattr("toolmend.proxy.server.Models", lambda: models.Models(lambda: now[0]))
+    monkeypatch.setattr(
+        "toolmend.proxy.server.Knowledge", lambda: knowledge.Knowledge(lambda: now[0])
+    )
     server.template, port = lambda _: "word " * 1200, proxy()
     for _ in range(30):
         server.ask(port, chat(user(LONG)))

@@ -208,7 +208,8 @@ def test_a_model_that_is_taught_the_tag_of_results_is_stopped_at_it(own, sent):
     assert fitted(chat(HI, tools=[tool()], stop=own), "describe-tools")["stop"] == sent
     request = chat(HI, tools=[tool()], options={"num_ctx": 9, "stop": own})
     on_ollama = fitted(request, "prompt-tools", api="ollama")
-    assert on_ollama["options"] == {"num_ctx": 9, "stop": sent} and "stop" not in on_ollama
+    # Where the client has none, ours would take the place of the model's own.
+    assert on_ollama["options"].get("stop") == (sent if own else own) and "stop" not in on_ollama
     assert fitted(request, "prompt-tools", "via-chat", api="ollama")["stop"] == sent
 
 

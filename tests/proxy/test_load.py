@@ -6,17 +6,16 @@ import http.client
 import threading
 import tracemalloc
 import weakref
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 
 import pytest
 
 from tests.support.render import RENDER
 from tests.support.samples import LEAK, OBAN, REQUEST, cut
-from tests.support.upstream import PATIENCE, ask, eventually, metrics_of, read_exactly, says
+from tests.support.upstream import PATIENCE, ask, eventually, read_exactly, says
 from tests.support.wire import Chat, Messages
 from toolmend import Options
 from toolmend.fit.forms import RequestForms
-from toolmend.proxy import exchange
 from toolmend.proxy.delivery import Delivery
 from toolmend.repair.scanner import Scanner
 from toolmend.reply import calls
@@ -198,25 +197,6 @@ def test_a_request_is_freed_as_it_ends(upstream, proxy, megabytes_held, who_leav
     with suppress(http.client.IncompleteRead):
         reply.close() if who_leaves == "client" else reply.read()
     eventually(lambda: megabytes_held() == 0)
-
-
-def test_in_a_crowd_a_body_is_freed_once_it_cannot_be_resent(
-    upstream, proxy, megabytes_held, monkeypatch
-):
-    monkeypatch.setattr(exchange, "_CROWD", 1)
-    frames, go_on = Chat.stream(["So: ", LEAK]), threading.Event()
-    upstream.scripts = [
-        lambda e: (e.begin(*frames[:2]), go_on.wait(PATIENCE), e.events(*frames[2:], b""))
-    ]
-    port, request = proxy(), REQUEST | {"padding": "x" * MEGABYTE}
-    with ExitStack() as stack:
-        replies, start = [], b"".join(frames[:2])
-        for _ in range(3):
-            replies.append(stack.enter_context(ask(port, request, stream=True)))
-            assert read_exactly(replies[-1], len(start)) == start
-        assert metrics_of(port)["open_streams"] == 3 and megabytes_held() == 1
-        go_on.set()
-        assert all(Chat.read_stream(start + reply.read()).calls == [OBAN] for reply in replies)
 
 
 def test_a_stream_that_its_client_leaves_is_freed_without_the_collector(

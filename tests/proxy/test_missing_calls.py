@@ -83,7 +83,7 @@ def forms(upstream):
     def form(body):
         formats = (body.get("response_format"), body.get("format"))
         conversation = json.dumps(body.get("messages") or body["input"])
-        has_note = "Your " in conversation.rpartition("Go on.")[2]
+        has_note = "your last reply" in conversation.rpartition("Go on.")[2]
         is_held = '"tide"' in json.dumps(formats)
         return Form(bool(body.get("stream")), bool(body.get("tools")) or is_held, is_held, has_note)
 
@@ -136,7 +136,7 @@ def test_swallowed_in_a_stream_is_asked_for_whole(upstream, recovering, wire, le
         gives(("text", "Let me check."), call(), call("shelves", "{}", "b")),
     ]
     got = seen(recovering(), wire, True)
-    assert (got.calls, got.finish, tokens_in(got)) == ([OBAN, ("shelves", {})], wire.called, 207)
+    assert (got.calls, got.finish, tokens_in(got)) == ([OBAN, ("shelves", {})], wire.called, 7)
     assert got.text == "".join(block[1] for block in lead if block[0] == "text")
     assert forms(upstream) == [Form(True), Form(False)]
 
@@ -154,7 +154,7 @@ def test_garbled_in_a_stream_is_asked_for_whole(upstream, recovering, wire):
 def test_swallowed_whole_too_gets_tools_in_the_prompt(upstream, recovering, wire, stream):
     upstream.scripts = [*[swallows()] * (1 + stream), gives(("text", HERMES))]
     got = seen(recovering(), wire, stream)
-    assert (got.calls, got.text, tokens_in(got)) == ([OBAN], "", 207 + 200 * stream)
+    assert (got.calls, got.text, tokens_in(got)) == ([OBAN], "", 7)
     assert forms(upstream) == [*[Form(True)] * stream, Form(False), Form(False, has_tools=False)]
 
 
@@ -166,14 +166,26 @@ def test_a_token_count_alone_never_forces_a_call(upstream, recovering, wire, str
 
 
 def test_the_parsers_error_is_tried_again_and_then_held(upstream, recovering, wire, stream):
-    upstream.scripts = [fails(), fails(), gives(("text", BARE))]
+    upstream.scripts = [
+        *[fails(f"Failed to parse input at pos 0: {HERMES[:-20]}")] * 2,
+        gives(("text", BARE)),
+    ]
     got = seen(recovering(), wire, stream)
     assert (got.calls, got.text) == ([OBAN], "")
     assert forms(upstream) == [Form(stream), Form(stream), Form(stream, is_held=True)]
 
 
-def test_an_error_that_shows_no_call_forces_none(upstream, recovering, wire, stream):
-    upstream.scripts = [fails("Failed to parse input at pos 0: It is noon.")]
+@pytest.mark.parametrize(
+    "words",
+    [
+        "Failed to parse input at pos 0: It is noon.",
+        'Failed to parse input at pos 0: It is noon. XML has no tool_call, and "tide" is a tool.',
+        f"{XML_ERROR}: It is noon.",
+    ],
+    ids=["an answer", "an answer about calls", "no quotation"],
+)
+def test_an_error_that_shows_no_call_forces_none(upstream, recovering, wire, stream, words):
+    upstream.scripts = [fails(words)]
     reply = ask(recovering(), wire=wire, stream=stream)
     assert reply.status == 500 and b"It is noon." in reply.read()
     assert forms(upstream) == [Form(stream)] * 4
@@ -237,7 +249,7 @@ def test_a_call_that_the_choice_excludes_is_never_accepted(upstream, recovering,
 def test_an_empty_turn_gets_a_nudge(upstream, recovering, wire, stream, first, second, calls):
     upstream.scripts = [gives(*first), gives(second)]
     got = seen(recovering(), wire, stream)
-    assert (got.text, got.calls, tokens_in(got)) == ("" if calls else "At noon.", calls, 14)
+    assert (got.text, got.calls, tokens_in(got)) == ("" if calls else "At noon.", calls, 7)
     assert forms(upstream) == [Form(stream), Form(stream, has_note=True)]
 
 
@@ -280,7 +292,7 @@ def test_escalation_reaches_a_server_with_only_chat(upstream, recovering, wire, 
     with Upstream() as strong:
         strong.scripts = [only_chat]
         got = seen(recovering(0, escalate_url=strong.url), wire, stream)
-    assert (got.calls, tokens_in(got), len(upstream.requests)) == ([OBAN], 8, 1)
+    assert (got.calls, tokens_in(got), len(upstream.requests)) == ([OBAN], 7, 1)
 
 
 def test_usage_is_asked_for_and_hidden(upstream, recovering):

@@ -48,10 +48,6 @@ def seen(port, stream, request=REQUEST, **more):
     return Chat.read_stream(body) if stream else Chat.read_whole(body)
 
 
-def times(count):
-    return {key: value * count for key, value in USAGE.items()}
-
-
 @pytest.mark.parametrize(
     ("first", "request_", "told"),
     [
@@ -67,10 +63,11 @@ def times(count):
 def test_a_failed_attempt_is_retried(upstream, recovering, stream, first, request_, told, second):
     upstream.scripts = [first, second]
     got = seen(recovering(retries=3), stream, request_)
-    assert (got.calls, got.finish, got.usage) == ([OBAN], "tool_calls", times(2))
+    assert (got.calls, got.finish, got.usage) == ([OBAN], "tool_calls", USAGE)
     assert got.text == ("So: " if stream and "says" in first.__qualname__ else "")
     one, two = (received.json for received in upstream.requests)
-    assert told in two["messages"].pop()["content"] and one == two
+    note, said = two["messages"].pop(), two["messages"].pop()
+    assert told in note["content"] and said["role"] == "assistant" and one == two
 
 
 @pytest.mark.parametrize(
@@ -114,7 +111,6 @@ def test_a_schema_causes_no_fetch_and_no_file_read(upstream, recovering, tmp_pat
     "later",
     [
         says(MALFORMED),
-        says("No."),
         lambda e: e.whole(b"{}", status="500 Oops"),
         lambda e: e.whole(b"{"),
         lambda e: e.wait_for_close(),
@@ -152,7 +148,7 @@ def test_escalation_to_another_server(upstream, recovering, stream, retries, key
         got = seen(port, stream, headers=secrets)
     assert (got.calls, got.usage, len(upstream.requests)) == (
         [OBAN],
-        times(retries + 2),
+        USAGE,
         retries + 1,
     )
     (sent,) = strong.requests
@@ -186,7 +182,7 @@ def test_a_failed_stream_without_a_finish_reason(upstream, recovering, done):
     deltas = [{"role": "assistant"}, {"content": "No call."}]
     upstream.scripts = [lambda e: e.begin(*Chat.deltas(deltas, None, done), b""), says(LEAK)]
     got = seen(recovering(retries=1), True, FORCED)
-    assert (got.text, got.calls, got.usage) == ("No call.", [OBAN], times(2))
+    assert (got.text, got.calls, got.usage) == ("No call.", [OBAN], USAGE)
 
 
 def test_keep_alives_cover_the_wait(upstream, recovering):

@@ -65,7 +65,7 @@ def test_it_shows_what_happened_and_nothing_of_the_conversation(upstream, proxy)
     assert page.has_row("Repaired messages 1 chat xml-function: 1")
     assert page.has_row("repair", "family xml-function", "tools tide")
     assert page.has_row("near-miss", "rule undeclared", "--repair-undeclared")
-    assert page.has_row("qwen", "30 min")
+    assert page.has_row("qwen", "0 min ago")
     assert "private" not in page.source.lower() and "Oban" not in page.source
     assert "default-src 'none'" in page.reply.getheader("Content-Security-Policy")
 

@@ -4,7 +4,7 @@ A conversation keeps its features as it grows, so that it is not fitted one way 
 """
 
 from collections.abc import Iterator
-from enum import Enum, auto
+from enum import StrEnum, auto
 from itertools import pairwise
 
 from toolmend.fit.rewrites.history import Round, has_valid_arguments, is_short_id, rounds
@@ -20,6 +20,7 @@ from toolmend.wire.chat.content import (
     Messages,
     function_of,
     is_blank,
+    is_image,
     leading_systems,
     media_in,
     reasoning_in,
@@ -29,7 +30,7 @@ from toolmend.wire.jsonio import Object, as_object, as_text, objects_in
 from toolmend.wire.tools import RESPONSES_DECLARING_ITEMS, TOOL_SEARCH
 
 
-class Feature(Enum):
+class Feature(StrEnum):
     SYSTEM = auto()
     DEVELOPER = auto()
     TOOLS = auto()
@@ -67,6 +68,12 @@ class Feature(Enum):
     DETAILS_IN_UNION = auto()
     REFERENCE = auto()
     KEYWORD_AS_NAME = auto()
+    # Ollama keeps `anyOf` and `enum`, and drops these.
+    ONE_OF = auto()
+    ALL_OF = auto()
+    CONSTANT = auto()
+    MAP = auto()  # a schema under `additionalProperties`
+    UNION_OF_ARGUMENTS = auto()  # at the top of a tool's schema
 
     NAMESPACE = auto()
     CUSTOM_TOOL = auto()
@@ -109,6 +116,14 @@ _OWN_KINDS: dict[str, dict[str, Feature]] = {
         **dict.fromkeys((TOOL_SEARCH, *RESPONSES_DECLARING_ITEMS), Feature.ADDED_TOOL),
     },
 }
+_OF_KEYWORDS = {
+    "oneOf": Feature.ONE_OF,
+    "allOf": Feature.ALL_OF,
+    "const": Feature.CONSTANT,
+    "enum": Feature.ENUM,
+    "$ref": Feature.REFERENCE,
+}
+_LONGEST_MEDIA_TYPE = 40
 _PLAIN_KEYWORDS = frozenset({"type", "description", "title"})
 
 
@@ -160,7 +175,7 @@ def _of_contents(messages: Messages) -> Iterator[Feature]:
         if isinstance(content, list):
             role = str(message.get("role"))
             yield _LISTS.get(role, Feature.LIST_CONTENT)
-            if media_in(content):
+            if any(map(is_image, objects_in(content))):
                 yield Feature.IMAGE_RESULT if role == "tool" else Feature.IMAGE
         elif not content and message.get("role") != "tool" and not message.get("tool_calls"):
             yield Feature.EMPTY_MESSAGE
@@ -196,6 +211,8 @@ def _of_function(function: Object) -> Iterator[Feature]:
     schema = as_object(function.get("parameters"))
     if has_keyword_as_name(schema):
         yield Feature.KEYWORD_AS_NAME
+    if not schema.keys().isdisjoint((*UNIONS, "allOf")):
+        yield Feature.UNION_OF_ARGUMENTS
     waiting = [(*child, 0) for child in children(schema)]
     while waiting:
         keyword, node, objects_around = waiting.pop()
@@ -203,6 +220,8 @@ def _of_function(function: Object) -> Iterator[Feature]:
             if keyword != "additionalProperties":
                 yield Feature.BOOLEAN_SCHEMA
             continue
+        if keyword == "additionalProperties" and node:
+            yield Feature.MAP
         if None in node.values():
             yield Feature.NULL_IN_TOOL
         if not isinstance(kind := node.get("type"), str):
@@ -217,12 +236,9 @@ def _of_function(function: Object) -> Iterator[Feature]:
 
 def _of_keywords(node: Object, keyword: str, objects_around: int) -> Iterator[Feature]:
     has_choices = "enum" in node or "const" in node
-    if has_choices:
-        yield Feature.ENUM
+    yield from (_OF_KEYWORDS[each] for each in _OF_KEYWORDS.keys() & node.keys())
     if has_keyword_as_name(node):
         yield Feature.KEYWORD_AS_NAME
-    if "$ref" in node:
-        yield Feature.REFERENCE
     if "properties" in node or "$ref" in node or (has_choices and keyword in _DETAILS_UNDER):
         yield _DETAILS_UNDER.get(keyword, Feature.NESTED_OBJECT)
         if objects_around:
@@ -244,6 +260,17 @@ def own_kinds(api: str, request: Object) -> set[str]:
         return set()
     entries += objects_in(request.get("tools"))
     return {as_text(entry.get("type")) or as_text(entry.get("role")) for entry in entries}
+
+
+def media_kinds(messages: Messages) -> set[str]:
+    """The type of each attachment. An image's has its format, or the scheme of its address."""
+    parts = (part for message in messages for part in media_in(message.get("content")))
+    return {f"{part.get('type')} {_source_of(part)}" for part in parts}
+
+
+def _source_of(part: Object) -> str:
+    url = as_text(as_object(part.get("image_url")).get("url"))[:_LONGEST_MEDIA_TYPE]
+    return url.partition(";" if url.startswith("data:") else ":")[0] if ":" in url else ""
 
 
 def own_features(api: str, kinds: set[str]) -> set[Feature]:

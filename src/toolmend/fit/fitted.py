@@ -27,7 +27,7 @@ NO_AMENDMENTS = Amendments()
 class Fitted:
     """One form of a request, ready to be sent."""
 
-    api: str
+    api: ApiName
     body: bytes
     streamed: bool
     rewrites: tuple[str, ...] = ()
@@ -36,7 +36,8 @@ class Fitted:
 
 
 # Reasons that the server will explain better than a log line could.
-NOTHING_TO_FIT = ("unreadable", "no-conversation")
+NO_CONVERSATION = "no-conversation"
+NOTHING_TO_FIT = ("unreadable", NO_CONVERSATION)
 
 
 class Unfittable(Exception):

@@ -1,5 +1,7 @@
 """One request, decoded once, from which each of its forms is written."""
 
+from dataclasses import replace
+
 from toolmend.fit.bodies import read_body, write_body
 from toolmend.fit.fitted import TRANSLATED, Amendments, Fitted, Unfittable
 from toolmend.fit.rewrites.history import short_ids
@@ -31,7 +33,8 @@ class RequestForms:
     def __init__(self, came: Fitted, amendments: Amendments) -> None:
         """Raises Unfittable, as do the methods."""
         self.api = came.api
-        self._came, self._amendments = came, amendments
+        self.came, self._amendments = came, amendments
+        self.is_for_ollama = False  # set once the server is known to be one
         self.streamed = came.streamed and not amendments.whole
         self._given = read_body(came.body)
         history = self._given.get("input" if self.api == ApiName.RESPONSES else "messages")
@@ -50,11 +53,16 @@ class RequestForms:
         """Whether any rewrite takes this request to another API."""
         return self.api in TRANSLATED
 
+    @property
+    def asks_for_usage(self) -> bool:
+        """Whether `stream_options` is the proxy's own, and not the client's."""
+        return "stream_options" in self.request and "stream_options" not in self._given
+
     def _amended(self, request: Object) -> Object:
         wanted = self._amendments
         if wanted.model:
             request = request | {"model": wanted.model}
-        if wanted.whole and self._came.streamed:
+        if wanted.whole and self.came.streamed:
             request = without(request, "stream_options") | {"stream": False}
         if wanted.want_usage and self.streamed and self.api == ApiName.CHAT:
             options = as_object(request.get("stream_options")) | _WITH_USAGE
@@ -65,7 +73,7 @@ class RequestForms:
             return request | {"input": input_items(request) + list(map(_as_item, added))}
         return request | {"messages": request["messages"] + added} if added else request
 
-    def route(self, plan: FitPlan) -> str:
+    def route(self, plan: FitPlan) -> ApiName:
         """The API that a rewritten request goes out on. Ollama reads options on its own only."""
         return (
             ApiName.OLLAMA
@@ -75,6 +83,14 @@ class RequestForms:
 
     def rewritten(self, plan: FitPlan) -> tuple[Object, list[Rewrite]]:
         """In the Chat form, with the rewrites that changed something."""
+        request, applied = self._rewritten(plan)
+        # Ollama takes a request's stop strings in place of the model's own, and not beside them.
+        is_ollama = self.is_for_ollama or self.route(plan) is ApiName.OLLAMA
+        if is_ollama and "stop" in request and not self.chat.get("stop"):
+            request = without(request, "stop")
+        return request, applied
+
+    def _rewritten(self, plan: FitPlan) -> tuple[Object, list[Rewrite]]:
         if not self.streamed:
             plan = FitPlan(plan.rewrites - {Rewrite.UNSTREAMED}, plan.dropped_fields)
         if self.route(plan) == self.api:
@@ -90,8 +106,12 @@ class RequestForms:
     def form(self, plan: FitPlan) -> Fitted:
         if not plan:
             if self.request is self._given:
-                return self._came
+                return self.came
             return Fitted(self.api, write_body(self.request), self.streamed)
+        if self.asks_for_usage and plan == FitPlan.dropping(["stream_options"]):
+            return RequestForms(self.came, replace(self._amendments, want_usage=False)).form(
+                AS_IT_CAME
+            )
         if self.needs_stored_state:
             raise Unfittable("stored-state")
         request, applied = self.rewritten(plan)

@@ -14,12 +14,12 @@ _RAISE_CONTEXT = (
 )
 
 
-def may_fall_short(sent: Fitted, prompt_tokens: int) -> bool:
+def may_have_lost_text(sent: Fitted, prompt_tokens: int) -> bool:
     """Spares most requests the decoding."""
     return len(sent.body) > (prompt_tokens + _FEWEST_MISSING) * _MOST_BYTES_PER_TOKEN
 
 
-def shortfall(sent: Fitted, prompt_tokens: int) -> str | None:
+def lost_text(sent: Fitted, prompt_tokens: int) -> str | None:
     """A warning, if the count is well below the least that the request's text could come to."""
     forms = RequestForms(sent, NO_AMENDMENTS)
     conversation = sum(map(_least_in_message, forms.chat["messages"]))
@@ -31,6 +31,11 @@ def shortfall(sent: Fitted, prompt_tokens: int) -> str | None:
     if prompt_tokens > min(least * _MARGIN, least - _FEWEST_MISSING):
         return None
     counts = f"the server read {prompt_tokens} prompt tokens of at least {least}"
+    if forms.translates:
+        return (
+            f"{counts}, so its {sent.api.capitalize()} route dropped part of the request or it cut "
+            f"the context: use --fit always, or {_RAISE_CONTEXT}"
+        )
     if prompt_tokens < conversation or tools < _FEWEST_MISSING:
         return f"{counts}, so it cut the context: {_RAISE_CONTEXT}"
     return (

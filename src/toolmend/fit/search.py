@@ -1,4 +1,9 @@
-"""The forms of one request that have been tried, and the choice of the next."""
+"""The forms of one request that have been tried, and the remedies that make up the next."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import reduce
+from operator import or_
 
 from toolmend.fit.features import Feature
 from toolmend.fit.fitted import Fitted
@@ -6,88 +11,159 @@ from toolmend.fit.forms import RequestForms
 from toolmend.fit.remedies import (
     HARMLESS,
     LAST_RESORT,
-    MOST_RESENDS,
-    first_remedy,
-    may_be_passing,
-    remedies,
+    NO_USAGE_OPTION,
+    Remedy,
+    explained,
+    guesses,
+    is_about_one_value,
+    scope_of_guess,
 )
 from toolmend.fit.rewrites.table import AS_IT_CAME, VIA_CHAT, FitPlan, Rewrite
-from toolmend.fit.shapes import shape_of
+from toolmend.fit.traits import EVERY_REQUEST, RequestTraits
 from toolmend.wire.causes import Cause, ServerError
 from toolmend.wire.codec import ApiName
+from toolmend.wire.jsonio import Object
 
 _TOOL_FEATURES = {Feature.TOOLS, Feature.CALLS, Feature.RESULT_WITHOUT_CALL}
-# Causes whose remedy holds for every request of a shape, whatever its tools are.
-_GENERAL_CAUSES = (Cause.NO_TOOL_SUPPORT, Cause.TOOL_CHOICE_REFUSED)
-_STRONG_REWRITES = {Rewrite.BASIC_SCHEMAS, Rewrite.PROMPT_TOOLS, Rewrite.HISTORY_AS_TEXT}
+_PROMPTED = FitPlan.of(Rewrite.PROMPT_TOOLS)
 
 
 class FormSearch:
+    """A form is made of what is forced, the remedies' cures, and what calibration found.
+
+    The methods that give a form count it as sent, and give None in place of one that was.
+    """
+
     def __init__(self, forms: RequestForms, forced: FitPlan) -> None:
         """`forced` is what options or recovery ask for, whatever the server would take."""
         self.forms = forms
-        self.shape = shape_of(forms, forced)
-        if Rewrite.VIA_CHAT not in forced and self.shape.features.isdisjoint(_TOOL_FEATURES):
+        self.traits = RequestTraits(forms)
+        if Rewrite.VIA_CHAT not in forced and self.traits.features.isdisjoint(_TOOL_FEATURES):
             forced = AS_IT_CAME
         self.forced = forced | VIA_CHAT if forced and forms.translates else forced
-        self.plan = AS_IT_CAME  # of the last form
+        self.known: list[Remedy] = []  # from earlier requests
+        self.found: list[Remedy] = []  # after this request's own refusals
+        self.calibrated = AS_IT_CAME
         self._tried: list[Fitted] = []
-        # How far the last form may be trusted for other requests.
-        self.suits_only_these_tools = False
-        self.suits_only_this_request = False
-        self.may_be_luck = False
 
-    def untried(self, plan: FitPlan) -> Fitted | None:
-        """The form under `plan`, which now counts as sent, unless it was sent before."""
-        form = self.forms.form(plan)
+    @property
+    def remedies(self) -> list[Remedy]:
+        return self.known + self.found
+
+    @property
+    def is_fitted(self) -> bool:
+        """Whether the client's request is changed for any reason but calibration."""
+        plan = self._with_route(self.forced | _cures(self.remedies))
+        return bool(plan) and not (plan == NO_USAGE_OPTION and self.forms.asks_for_usage)
+
+    @property
+    def plan(self) -> FitPlan:
+        return self._plan()
+
+    @property
+    def basis(self) -> FitPlan:
+        return self.basis_with()
+
+    def basis_with(self, *more: Remedy) -> FitPlan:
+        """The rewrites that change the whole prompt, under which the rest is calibrated."""
+        certain = _cures(remedy for remedy in (*self.remedies, *more) if not remedy.is_guess)
+        basis = self.forced | (_PROMPTED if Rewrite.PROMPT_TOOLS in certain else AS_IT_CAME)
+        if Rewrite.VIA_CHAT in _cures(self.remedies):
+            basis |= VIA_CHAT
+        return self._with_route(basis)
+
+    @property
+    def owes_original(self) -> bool:
+        """If nothing helps, the client must get what it would have got without fitting."""
+        return not self.forced and all(form.rewrites for form in self._tried)
+
+    def count_as_sent(self, form: Fitted) -> None:
+        """For a first form that was sent before the request was read."""
+        if not self._tried:
+            self._tried.append(form)
+
+    def next_form(self, *more: Remedy) -> Fitted | None:
+        """`more` is kept only if it makes a new form."""
+        form = self.forms.form(self._plan(*more))
         if any((form.api, form.body) == (sent.api, sent.body) for sent in self._tried):
             return None
-        self.plan = plan
+        self.found += more
         self._tried.append(form)
         return form
 
-    def basis(self, error: ServerError) -> FitPlan:
-        """What every further form is built on."""
-        leaves_api = self.forms.translates or error.cause is Cause.UNKNOWN_ROUTE
-        return self.plan | VIA_CHAT if leaves_api and self.forms.api != ApiName.CHAT else self.plan
+    def original(self) -> Fitted | None:
+        self.known, self.found, self.calibrated = [], [], AS_IT_CAME
+        return self.next_form()
 
-    def remedies_left(self, error: ServerError) -> int:
-        if error.cause is Cause.UNKNOWN_ROUTE and self._tried[-1].api == ApiName.CHAT:
-            return 0
-        return MOST_RESENDS + 1 - len(self._tried) - self._owes_original
+    def last_as_chat(self) -> Object:
+        return self.forms.rewritten(self._plan())[0]
 
-    def remedied(self, error: ServerError, plan: FitPlan, *, probed: bool) -> Fitted | None:
-        """The next form after `error`. `plan` is the basis, with what calibration added."""
-        chat, is_last = self.forms.chat, self.remedies_left(error) == 1
-        cures = plan.rewrites - self.plan.rewrites
-        plan |= HARMLESS
-        if not is_last and (form := self.untried(plan | first_remedy(error, chat))):
-            self.may_be_luck |= may_be_passing(error) and cures.isdisjoint(form.rewrites)
-            return form
-        held = self._tried[-1].held_to_schema
-        steps = remedies(error, chat, probed=probed, held=held)
-        for step in [next(steps) | LAST_RESORT] if is_last else steps:
-            if form := self.untried(plan | step):
-                self._weigh(error, (step.rewrites - plan.rewrites).intersection(form.rewrites))
+    def leave_route(self, error: ServerError) -> None:
+        """Messages and Responses are rewritten only as Chat. Ollama's route is left if missing."""
+        if self._tried[-1].api is ApiName.CHAT:
+            return
+        if error.cause is Cause.UNKNOWN_ROUTE:
+            self.found.append(Remedy(VIA_CHAT | HARMLESS, EVERY_REQUEST))
+        elif self.forms.translates:
+            scope = self.traits.alike()
+            if named := next(iter(self.by_words(error)), None):
+                scope &= named.scope or EVERY_REQUEST
+            is_guess = error.cause is Cause.OTHER and not named
+            kept_for = None if is_about_one_value(error) else scope
+            self.found.append(Remedy(VIA_CHAT | HARMLESS, kept_for, is_guess))
+
+    def explained_form(self, by_probes: list[Remedy], by_words: list[Remedy]) -> Fitted | None:
+        """With what the probes explain, and the first thing that the error's words do."""
+        for remedy in by_words:
+            # A remedy that changes nothing must not get the credit for the others.
+            if self._changes_anything(remedy, by_probes) and (
+                form := self.next_form(*by_probes, remedy)
+            ):
+                return form
+        is_explained = by_probes or self._tried[-1].api is not self.forms.route(self.plan)
+        return self.next_form(*by_probes) if is_explained else None
+
+    def guessed_form(
+        self, error: ServerError, earlier: list[Remedy], *, probed: bool, is_last: bool
+    ) -> Fitted | None:
+        """`earlier` are guesses that have worked before, and so come first."""
+        for remedy in earlier:
+            if remedy not in self.found and (form := self.next_form(remedy)):
+                return form
+        cures = list(guesses(error, probed=probed))
+        for cure in [cures[0] | LAST_RESORT] if is_last else [AS_IT_CAME, *cures]:
+            if form := self._with_guess(cure | HARMLESS, error):
                 return form
         return None
 
-    def original(self) -> Fitted | None:
-        """If nothing helps, the client must get what it would have got without fitting."""
-        if not self._owes_original:
-            return None
-        self.suits_only_these_tools = True
-        return self.untried(AS_IT_CAME)
+    def _with_guess(self, cure: FitPlan, error: ServerError) -> Fitted | None:
+        """A request has one guess, which grows, since it is not known which part of it helps."""
+        before = self.found
+        earlier = [remedy for remedy in before if remedy.is_guess]
+        cure |= _cures(earlier)
+        is_kept = not is_about_one_value(error) and all(remedy.scope for remedy in earlier)
+        scope = scope_of_guess(cure, self.traits) if is_kept else None
+        self.found = [remedy for remedy in before if not remedy.is_guess]
+        if (form := self.next_form(Remedy(cure, scope, is_guess=True))) is None:
+            self.found = before
+        return form
 
-    @property
-    def _owes_original(self) -> bool:
-        return all(form.rewrites for form in self._tried) and not self.forced
+    def by_words(self, error: ServerError) -> list[Remedy]:
+        added_format = self._tried[-1].held_to_schema
+        remedies = explained(error, self.last_as_chat(), self.traits, added_format=added_format)
+        return [replace(remedy, cure=remedy.cure | HARMLESS) for remedy in remedies]
 
-    def _weigh(self, error: ServerError, added: frozenset[Rewrite]) -> None:
-        self.may_be_luck |= may_be_passing(error)
-        if added & _STRONG_REWRITES and error.cause not in _GENERAL_CAUSES:
-            self.suits_only_these_tools = True
-        # Remembered, these would cost every later request its images, or its own API.
-        one_image = Rewrite.IMAGES in added and error.cause is not Cause.CONTENT_REFUSED
-        if one_image or Rewrite.SURROGATES in added:
-            self.suits_only_this_request = True
+    def _changes_anything(self, remedy: Remedy, others: list[Remedy]) -> bool:
+        without = self._plan(*others) | HARMLESS
+        return self.forms.rewritten(without | remedy.cure)[0] != self.forms.rewritten(without)[0]
+
+    def _plan(self, *more: Remedy) -> FitPlan:
+        return self._with_route(self.forced | _cures([*self.remedies, *more]) | self.calibrated)
+
+    def _with_route(self, plan: FitPlan) -> FitPlan:
+        """What was found on the Chat route says nothing of a request that stays on its own."""
+        return AS_IT_CAME if self.forms.translates and Rewrite.VIA_CHAT not in plan else plan
+
+
+def _cures(remedies: Iterable[Remedy]) -> FitPlan:
+    return reduce(or_, (remedy.cure for remedy in remedies), AS_IT_CAME)

@@ -6,27 +6,37 @@ Each write is awaited before the next read, so a slow client slows the upstream.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable
+from collections.abc import Callable
 from contextlib import nullcontext, suppress
+from dataclasses import dataclass
+from enum import Enum, auto
 from functools import cached_property, partial
 from time import monotonic
 
 from msgspec.structs import replace
 from multidict import CIMultiDict
 
-from toolmend.proxy.attempt import Attempt
+from toolmend.fit.fitted import Fitted
 from toolmend.proxy.compute import Workload, compute
 from toolmend.proxy.services import Services
 from toolmend.proxy.telemetry.reporter import Reporter
 from toolmend.proxy.transport.downstream import Downstream, Head
+from toolmend.proxy.transport.failures import UpstreamFailed
 from toolmend.proxy.transport.response import UpstreamResponse
 from toolmend.reply.live import LiveStream
 from toolmend.reply.stream import ReplyStream
-from toolmend.reply.translated import UNREADABLE, translated_error, writable
+from toolmend.reply.translated import (
+    UNFINISHED,
+    UNREADABLE,
+    TranslatedStream,
+    translated_error,
+    writable,
+)
 from toolmend.reply.whole import with_usage
+from toolmend.turn.steps import Attempt, Deliver, Send
 from toolmend.wire.causes import ServerError
 from toolmend.wire.codec import Api, Writer
-from toolmend.wire.events import Turn, Usage
+from toolmend.wire.events import Turn
 from toolmend.wire.framing import EVENTS, LINES
 from toolmend.wire.jsonio import dumps
 from toolmend.wire.requests import ClientRequest
@@ -34,6 +44,27 @@ from toolmend.wire.requests import ClientRequest
 JSON = "application/json"
 STREAM_TYPES = (EVENTS.content_type, LINES.content_type)
 _OF_THE_BODY = ("Content-Length", "Content-Encoding", "ETag", "Content-MD5", "Content-Digest")
+
+
+class Phase(Enum):
+    """What the client has been sent."""
+
+    NOTHING_SENT = auto()  # so it can still get any status
+    HEAD_SENT = auto()  # of a stream, which the frames of any attempt can follow
+    SERVER_FRAMES = auto()  # of one attempt, which only that attempt's stream can continue
+    OWN_FRAMES = auto()  # which only the writer can continue
+    DONE = auto()
+
+
+@dataclass(slots=True)
+class Received:
+    """What is kept of one reply, in case the client is to get it."""
+
+    head: Head | None = None
+    is_in_place: bool = False  # the client can take the server's own bytes
+    body: bytes | None = None  # a whole reply, repaired, or an error's
+    stream: LiveStream | None = None
+    failure: UpstreamFailed | None = None
 
 
 async def copy_reply(
@@ -60,36 +91,48 @@ class Delivery:
         self, services: Services, client: Downstream, api: Api, request: ClientRequest
     ) -> None:
         self.client = client
-        self.covers_wait = False  # the client wants a stream, but gets none of this attempt's bytes
         self._services = services
         self._api = api
         self._request = request
+        self._phase = Phase.NOTHING_SENT
+        self._awaited: Send | None = None  # until the planner has decided
         self._stream: LiveStream | None = None
         self._head: Head | None = None  # for the stream, until it has gone out
+        self._ending = b""  # the stream's last bytes, which wait for the planner's decision
         self._is_stepping = False
         self._written_at = monotonic()
         self._held_since = self._held_for = 0.0
         self._keep_alive_write: asyncio.Task[None] | None = None
-        self._is_counted = False
 
     @cached_property
     def writer(self) -> Writer:
         return self._api.writer(self._request)
 
     @property
-    def has_own_frames(self) -> bool:
-        """Whether the client has got a stream's opening that no server wrote."""
-        return "writer" in self.__dict__ and self.writer.has_begun
+    def has_begun(self) -> bool:
+        return self._phase is not Phase.NOTHING_SENT
+
+    def takes_in_place(self, form: Fitted) -> bool:
+        """Whether the client can take the server's own bytes in reply to this form."""
+        is_same_kind = form.api == self._api.name and form.streamed == self._request.streamed
+        return is_same_kind and self._phase is not Phase.OWN_FRAMES
+
+    def await_reply(self, send: Send) -> None:
+        self._awaited = send
 
     async def begin(self, stream: LiveStream, head: Head, *, at_once: bool) -> None:
         """Unless `at_once`, the head waits for the first bytes, so it can still be an error's."""
         self._stream, self._head = stream, head
         if at_once:
-            await self._write(b"")
+            await self._write(b"", Phase.HEAD_SENT)
 
     def set_aside(self) -> None:
         """The stream was a refusal, of which the client has got nothing."""
         self._stream = None
+
+    async def copy(self, response: UpstreamResponse, start: bytes) -> None:
+        self._phase = Phase.DONE
+        await copy_reply(response, self.client, self._services.reporter, start)
 
     def pass_at_once(self, data: bytes) -> bool:
         """Deal with a frame of text in the transport's callback, which spares waking the relay."""
@@ -106,25 +149,14 @@ class Delivery:
             self._written_at = monotonic()
         return True
 
-    async def step(
-        self,
-        stream: LiveStream,
-        work: Callable[[], bytes],
-        size: int = 0,
-        after_work: Callable[[], Awaitable[None] | None] | None = None,
-    ) -> None:
+    async def step(self, stream: LiveStream, work: Callable[[], bytes], size: int = 0) -> None:
         """Do some work on the stream, which brings `size` new bytes, and send what that frees."""
         self._is_stepping = True
         out = await compute(workload_of(stream, size), work)
-        if after_work and (pending := after_work()):
-            await pending
-        while True:
-            if out:
-                await self._write(out)
-            if not stream.backlog:
-                break
-            await asyncio.sleep(0)  # a long backlog must not keep other streams waiting
-            out = await compute(workload_of(stream), stream.drain)
+        if self._awaited and stream.has_ended and not stream.is_paused:
+            self._ending += out
+        else:
+            await self._send_all(stream, out)
         self._is_stepping = False
         self._time_hold(stream)
 
@@ -135,31 +167,38 @@ class Delivery:
         if self._keep_alive_write is None or self._keep_alive_write.done():
             self._keep_alive_write = asyncio.create_task(self._write_keep_alive())
 
-    async def finish(self, first: Attempt, recovered: Attempt | None, total: Usage | None) -> None:
+    async def finish(self, deliver: Deliver, replies: list[Received]) -> None:
         """Give the client the rest of the first attempt, or else the recovered one."""
-        self.covers_wait = False
+        self._awaited = None
+        first, recovered = deliver.first, deliver.recovered
+        received = replies[first.send.number]
         turn = recovered.outcome.turn() if recovered and recovered.outcome else None
-        if first.stream and not (first.refusal and (turn or not self._can_resume(first))):
-            stream = first.stream
-            work = partial(stream.replace, turn, total) if turn else stream.resume
-            self._head = first.head
-            await self.step(stream, work, turn.size if turn else 0)
+        if self._phase is Phase.DONE:
+            pass
+        elif deliver.error:
+            await self._send_error(received.head, deliver.error)
+        elif (stream := received.stream) and (
+            first.error is None or self._can_resume(received, turn)
+        ):
+            self._stream, self._head = stream, received.head
+            await self._end_stream(stream, turn and replace(turn, usage=deliver.usage))
         elif recovered and turn:
-            await self._send_recovered(first, recovered, replace(turn, usage=total))
-        elif not first.is_copied:
-            await self._send_whole(first)
-        if first.lost and not recovered:
-            raise first.lost
+            turn = replace(turn, usage=deliver.usage)
+            await self._send_recovered(received.head, replies[recovered.send.number], turn)
+        else:
+            await self._send_whole(first, received)
+        if received.failure and not recovered:
+            raise received.failure
 
     def close(self) -> None:
         if self._stream and not self._is_stepping:
             self._stream.discard()
-        self._stream, self.covers_wait = None, False
         metrics = self._services.reporter.metrics
-        if self._is_counted:
+        if self._phase not in (Phase.NOTHING_SENT, Phase.DONE):
             metrics.open_streams.dec()
         if self._held_for:
             metrics.held.observe(self._held_for)
+        self._stream, self._awaited, self._phase = None, None, Phase.DONE
 
     def own_head(self, given: Head | None, status: int, content_type: str) -> Head:
         """A head for a body that the server did not write, with its other headers."""
@@ -169,53 +208,77 @@ class Delivery:
         headers["Content-Type"] = content_type
         return Head(status, None, headers)
 
-    def _can_resume(self, refused: Attempt) -> bool:
-        return refused.is_in_place and not self.has_own_frames
+    def _can_resume(self, refused: Received, recovered: Turn | None) -> bool:
+        """Whether a stream that opened with an error can go out as it is."""
+        return recovered is None and refused.is_in_place and self._phase is not Phase.OWN_FRAMES
 
-    async def _send_recovered(self, first: Attempt, recovered: Attempt, turn: Turn) -> None:
+    async def _end_stream(self, stream: LiveStream, turn: Turn | None) -> None:
+        ending, self._ending = self._ending, b""
+        if not stream.is_paused:
+            await self.step(stream, lambda: ending)
+        elif turn:
+            await self.step(stream, partial(stream.replace, turn, turn.usage), turn.size)
+        else:
+            await self.step(stream, stream.resume)
+
+    async def _send_all(self, stream: LiveStream, out: bytes) -> None:
+        while True:
+            if out:
+                await self._write(out, _phase_of(stream))
+            if not stream.backlog:
+                return
+            await asyncio.sleep(0)  # a long backlog must not keep other streams waiting
+            out = await compute(workload_of(stream), stream.drain)
+
+    async def _send_recovered(self, head: Head | None, recovered: Received, turn: Turn) -> None:
         body = recovered.body
         if body is None or not recovered.is_in_place or self._request.streamed:
-            return await self._send_turn(first.head, turn)
+            return await self._send_turn(head, turn)
         if turn.usage:
-            body = await compute(
-                Workload(len(body)), with_usage, self._api, body, self._request, turn.usage
-            )
-        return self.client.reply(self.own_head(first.head, 200, JSON), body)
+            size = Workload(len(body))
+            body = await compute(size, with_usage, self._api, body, self._request, turn.usage)
+        return self._reply(self.own_head(head, 200, JSON), body)
 
-    async def _send_whole(self, attempt: Attempt) -> None:
-        head, body, outcome = attempt.head, attempt.body, attempt.outcome
-        if head and body is not None and attempt.is_in_place and not self.client.has_begun:
-            self.client.reply(head, body)
-        elif attempt.refusal:
-            await self._send_error(head, attempt.refusal)
+    async def _send_whole(self, attempt: Attempt, received: Received) -> None:
+        head, body, outcome = received.head, received.body, attempt.outcome
+        if head and body is not None and received.is_in_place and not self.has_begun:
+            self._reply(head, body)
+        elif attempt.error:
+            await self._send_error(head, attempt.error)
         elif outcome and not outcome.has_failed:
             await self._send_turn(head, outcome.turn())
-        elif not attempt.lost:
-            await self._send_error(head, (outcome and outcome.error) or UNREADABLE)
+        elif not received.failure:
+            await self._send_error(head, (outcome.error or UNFINISHED) if outcome else UNREADABLE)
 
     async def _send_turn(self, head: Head | None, turn: Turn) -> None:
-        turn = await compute(Workload(turn.size), writable, turn, self._api)
-        if self._request.streamed or self.client.has_begun:
+        size = Workload(turn.size)
+        turn = await compute(size, writable, turn, self._api)
+        if self._request.streamed or self.has_begun:
             self._head = self.own_head(head, 200, self._api.framing.content_type)
-            await self._write(await compute(Workload(turn.size), self.writer.stream, turn))
+            await self._write(await compute(size, self.writer.stream, turn), Phase.OWN_FRAMES)
         else:
-            body = await compute(Workload(turn.size), lambda: dumps(self.writer.body(turn)))
-            self.client.reply(self.own_head(head, 200, JSON), body)
+            body = await compute(size, lambda: dumps(self.writer.body(turn)))
+            self._reply(self.own_head(head, 200, JSON), body)
 
     async def _send_error(self, head: Head | None, error: ServerError) -> None:
         status, body = translated_error(error, self._api)
-        if self.client.has_begun:
-            await self._write(self.writer.begin() + self.writer.error(body))
+        if self.has_begun:
+            await self._write(self.writer.begin() + self.writer.error(body), Phase.OWN_FRAMES)
         else:
-            self.client.reply(self.own_head(head, status, JSON), dumps(body))
+            self._reply(self.own_head(head, status, JSON), dumps(body))
 
-    async def _write(self, data: bytes) -> None:
+    def _reply(self, head: Head, body: bytes) -> None:
+        self._phase = Phase.DONE
+        self.client.reply(head, body)
+
+    async def _write(self, data: bytes, phase: Phase) -> None:
         self._written_at = monotonic()
-        if not self._is_counted:
-            self._is_counted = True
+        had_begun = self.has_begun
+        if data or not had_begun:
+            self._phase = phase
+        if not had_begun:
             self._services.reporter.metrics.open_streams.inc()
-            own_head = self._head or Head.of(200, self._api.framing.content_type)
-            await self.client.open(own_head)
+            await self.client.open(self._head or Head.of(200, self._api.framing.content_type))
         if data:
             await self.client.write(data)
 
@@ -226,16 +289,29 @@ class Delivery:
             self._held_for, self._held_since = self._held_for + monotonic() - self._held_since, 0
 
     def _is_waiting(self) -> bool:
-        if self._is_stepping:
+        """Whether the client is kept waiting by the proxy, and not by the server alone."""
+        if self._is_stepping or self._ending or self._phase is Phase.DONE:
             return False
-        return self.covers_wait or (self._stream is not None and self._stream.is_holding)
+        send = self._awaited
+        if (
+            send
+            and self._request.streamed
+            and not (send.is_live and self.takes_in_place(send.form))
+        ):
+            return True
+        return self._stream is not None and self._stream.is_holding
 
     async def _write_keep_alive(self) -> None:
         if not self._is_waiting():
             return
-        if self._stream:
-            frame = self._stream.keep_alive()
+        if stream := self._stream:
+            frame, phase = stream.keep_alive(), _phase_of(stream)
         else:
-            self._head, frame = None, self.writer.begin() + self.writer.keep_alive()
+            self._head, phase = None, Phase.OWN_FRAMES
+            frame = self.writer.begin() + self.writer.keep_alive()
         with suppress(ConnectionError):  # the exchange is being cancelled
-            await self._write(frame)
+            await self._write(frame, phase)
+
+
+def _phase_of(stream: LiveStream) -> Phase:
+    return Phase.OWN_FRAMES if isinstance(stream, TranslatedStream) else Phase.SERVER_FRAMES

@@ -8,7 +8,6 @@ from contextlib import AsyncExitStack, asynccontextmanager, suppress
 from typing import Any
 
 from toolmend.proxy.memory import keep_trimming, tune_memory
-from toolmend.proxy.models import Models
 from toolmend.proxy.router import Router
 from toolmend.proxy.services import Services
 from toolmend.proxy.settings import Settings
@@ -18,6 +17,7 @@ from toolmend.proxy.telemetry.status_upstream import warn_if_unreachable
 from toolmend.proxy.transport.listener import listening
 from toolmend.proxy.transport.pool import ConnectionPool
 from toolmend.repair.formats.markers import markers, markers_after_block
+from toolmend.turn.knowledge import Knowledge
 
 _SWITCH_INTERVAL = 0.0005  # how long a repair thread may keep the event loop waiting, each time
 
@@ -34,7 +34,7 @@ async def serving(settings: Settings) -> AsyncIterator[int]:
         markers()  # so that the first reply does not pay for these indexes
         for next_turn in (False, True):
             markers_after_block(next_turn=next_turn)
-        router = Router(Services(settings, upstream, reporter, Models()))
+        router = Router(Services(settings, upstream, reporter, Knowledge()))
         yield await stack.enter_async_context(listening(settings, router.serve))
 
 

@@ -20,5 +20,5 @@ def begins_call(text: str, request: Request) -> bool:
     message = Message(replace(request, recovering=True), Options())
     message.feed(CONTENT, text)
     verdict = message.settle(Ending.CLEAN)
-    shows_call = bool(verdict.calls or verdict.held_calls) or verdict.rule in _OF_A_CALL
+    shows_call = bool(verdict.calls) or verdict.call_in_prose or verdict.rule in _OF_A_CALL
     return shows_call and not verdict.ends_in_question

@@ -170,7 +170,11 @@ class CallPlan:
         is_held = last.holding or not self._request.recovering
         is_attempt = last.certainty is Certainty.ATTEMPT and last.rule in FAILURES
         start = first.start if is_held and is_attempt else None
-        return self._near_miss(last, last.rule, last.remedy, start)
+        verdict = self._near_miss(last, last.rule, last.remedy, start)
+        if start is None or not self._request.recovering:
+            return verdict
+        tools = tuple(tool for run in runs for tool in run.tools)
+        return replace(verdict, held_calls=_calls(runs, []), named_tools=tools)
 
     def _only_at_end(self, runs: list[Run], calls: tuple[Call, ...]) -> Verdict:
         rule = Rule.EARLIER_CALL if len(runs) > 1 else Rule.NOT_AT_END

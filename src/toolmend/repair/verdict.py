@@ -75,7 +75,8 @@ class Verdict:
     option: str | None = None  # the option that would change a near miss
     field: str = CONTENT
     start: int | None = None  # where the calls begin, or held markup that may be asked for again
-    held_calls: tuple[Call, ...] = ()  # of a call in prose: read in full, but not delivered
+    held_calls: tuple[Call, ...] = ()  # of a call in prose or a failed attempt: read, not delivered
+    named_tools: tuple[str | None, ...] = ()  # by a failed attempt; None for an unknown one
     ends_in_question: bool = False  # the answer does, so the model is waiting for the user
 
     @property

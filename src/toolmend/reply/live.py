@@ -14,6 +14,11 @@ class LiveStream(ReplyStream, ABC):
     _is_decided = False
 
     @property
+    def has_ended(self) -> bool:
+        """Whether nothing that matters can follow."""
+        return self.is_over or self.repairer.is_closed
+
+    @property
     def is_paused(self) -> bool:
         repairer = self.repairer
         if self._is_decided or self.gave_up or not (repairer.has_ended or repairer.is_closed):

@@ -27,7 +27,7 @@ UNREADABLE = ServerError(502, Cause.OTHER, "toolmend: the upstream's reply could
 def writable(turn: Turn, api: Api) -> Turn:
     """If a client could not read one of the calls, they all become text."""
     if not all(_is_readable(call, api) for call in turn.calls):
-        text = "\n".join([turn.text, *map(_as_text, turn.calls)])
+        text = "\n".join([turn.text, *map(call_as_text, turn.calls)])
         turn = replace(turn, text=text, calls=(), stop=Stop.ANSWER)
     return replace(
         turn, text=_whole_characters(turn.text), reasoning=_whole_characters(turn.reasoning)
@@ -43,7 +43,7 @@ def _is_readable(call: WireCall, api: Api) -> bool:
     return None not in map(without_halves, (call.id, call.name, call.arguments, values))
 
 
-def _as_text(call: WireCall) -> str:
+def call_as_text(call: WireCall) -> str:
     members = f'"name": {dump_json(call.name)}, "arguments": {call.arguments}'
     return f"<tool_call>\n{{{members}}}\n</tool_call>"
 

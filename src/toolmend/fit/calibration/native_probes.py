@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 
+from toolmend.fit.calibration.probes import Pad
 from toolmend.fit.features import Feature
 from toolmend.wire.chat.content import (
     said,
@@ -10,7 +11,6 @@ from toolmend.wire.chat.content import (
 from toolmend.wire.codec import ApiName
 from toolmend.wire.jsonio import Object
 
-Pad = Callable[[str], str]
 _NO_PARAMETERS = {"type": "object", "properties": {}}
 
 

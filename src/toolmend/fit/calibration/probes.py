@@ -20,6 +20,8 @@ from toolmend.wire.chat.content import (
 )
 from toolmend.wire.jsonio import Object, json_text
 
+Pad = Callable[[str], str]
+
 # 64 by 64 black pixels, as some vision models refuse a smaller image.
 _IMAGE = image_part(
     "data:image/png;base64,iVBORw0KGgoAAAANSUhEUgAAAEAAAABACAIAAAAlC+aJAAAAIklEQVR42u3B"
@@ -30,7 +32,7 @@ _IMAGE = image_part(
 class Script:
     """Writes the pieces of a probe, with the system message and tools that the request has."""
 
-    def __init__(self, features: Set[Feature], pad: Callable[[str], str]) -> None:
+    def __init__(self, features: Set[Feature], pad: Pad) -> None:
         self.features, self.pad = features, pad
         self._calls = 0
 
@@ -126,7 +128,6 @@ _SPELLED_OUT = (
     FitPlan.of(Rewrite.FLAT_SCHEMAS),
 )
 
-# In the order of probing: each probe is sent with the cures that those before it needed.
 PROBES = {
     Feature.OPENING: FeatureProbe(
         cures=_each(Rewrite.DEVELOPER_ROLE),
@@ -224,6 +225,23 @@ PROBES = {
         cures=_each(Rewrite.DESCRIBE_SCHEMAS),
         schema=lambda s: _taking({"type": "string", "description": s.pad("Why")}, "description"),
     ),
+    Feature.ONE_OF: FeatureProbe(
+        cures=_SPELLED_OUT, schema=lambda s: _taking({"oneOf": [{"type": "integer"}, s.choices()]})
+    ),
+    Feature.ALL_OF: FeatureProbe(
+        cures=_SPELLED_OUT, schema=lambda s: _taking({"allOf": [s.choices()]})
+    ),
+    Feature.CONSTANT: FeatureProbe(
+        cures=_SPELLED_OUT, schema=lambda s: _taking({"type": "string", "const": s.pad("yes")})
+    ),
+    Feature.MAP: FeatureProbe(
+        cures=_SPELLED_OUT,
+        schema=lambda s: _taking({"type": "object", "additionalProperties": s.choices()}),
+    ),
+    Feature.UNION_OF_ARGUMENTS: FeatureProbe(
+        cures=_SPELLED_OUT,
+        schema=lambda s: {"type": "object", "anyOf": [_taking(s.choices()), s.record()]},
+    ),
     Feature.REFERENCE: FeatureProbe(
         cures=(
             FitPlan.of(Rewrite.SCHEMA_REFERENCES),
@@ -246,3 +264,65 @@ GENERAL_CURES = tuple(
     )
     for system in ((), (Rewrite.SYSTEM_AS_USER,))
 )
+
+
+# The features that decide how every probe is written.
+SETTING = frozenset({Feature.SYSTEM, Feature.DEVELOPER, Feature.TOOLS})
+# What any conversation may come to have, and what it may if it has tools.
+OF_LATER_TURNS = frozenset(
+    {Feature.DIALOGUE, Feature.LIST_CONTENT, Feature.LATE_SYSTEM, Feature.USER_TWICE}
+    | {Feature.ASSISTANT_TWICE, Feature.EMPTY_MESSAGE, Feature.IMAGE}
+)
+OF_EVERY_AGENT = frozenset(
+    {Feature.CALLS, Feature.LONG_IDS, Feature.PARALLEL_CALLS, Feature.USER_AFTER_RESULT}
+    | {Feature.LEAD, Feature.LEAD_AND_REASONING}
+)
+OF_LATER_CALLS = OF_EVERY_AGENT | {
+    *(Feature.BAD_ARGUMENTS, Feature.LIST_RESULT, Feature.SYSTEM_AFTER_RESULT),
+    *(Feature.CALL_WITHOUT_RESULT, Feature.RESULT_WITHOUT_CALL, Feature.IMAGE_RESULT),
+}
+# Those that `all_at_once` can show.
+COMBINABLE = OF_EVERY_AGENT | {
+    *(Feature.OPENING, Feature.DIALOGUE, Feature.LIST_CONTENT, Feature.LIST_SYSTEM),
+    *(Feature.SEVERAL_SYSTEMS, Feature.LATE_SYSTEM, Feature.USER_TWICE),
+    *(Feature.LIST_RESULT, Feature.SYSTEM_AFTER_RESULT),
+}
+
+
+def probed_before(feature: Feature) -> tuple[Feature, ...]:
+    """The features whose cures its probe is sent with, since that has them too."""
+    if feature is Feature.OPENING:
+        return ()
+    if feature in OF_LATER_CALLS and feature is not Feature.CALLS:
+        return Feature.OPENING, Feature.CALLS
+    return (Feature.OPENING,)
+
+
+def all_at_once(features: Set[Feature]) -> FeatureProbe:
+    """One short conversation with all of them, for a question that needs no more than yes or no."""
+
+    def turns(s: Script) -> Messages:
+        def only_if(feature: Feature, write: Callable[[], Object]) -> Messages:
+            return [write()] if feature in features else []
+
+        messages = only_if(Feature.SEVERAL_SYSTEMS, s.system)
+        messages.append(s.parts("user") if Feature.LIST_CONTENT in features else s.user())
+        messages += only_if(Feature.USER_TWICE, s.user) + only_if(Feature.LATE_SYSTEM, s.system)
+        if Feature.CALLS in features:
+            messages += _round_with(s, features) + only_if(Feature.SYSTEM_AFTER_RESULT, s.system)
+            messages += only_if(Feature.USER_AFTER_RESULT, s.user)
+        return messages + ([s.reply(), s.user()] if Feature.DIALOGUE in features else [])
+
+    listed = PROBES[Feature.LIST_SYSTEM].system
+    return FeatureProbe(turns, system=listed if Feature.LIST_SYSTEM in features else Script.system)
+
+
+def _round_with(s: Script, features: Set[Feature]) -> Messages:
+    has_reasoning = Feature.LEAD_AND_REASONING in features
+    return s.round(
+        2 if Feature.PARALLEL_CALLS in features else 1,
+        lead=has_reasoning or Feature.LEAD in features,
+        reasoning="Hm" if has_reasoning else "",
+        id_form="call_{:08}" if Feature.LONG_IDS in features else "call{:05}",
+        result=(lambda: s.parts("tool")["content"]) if Feature.LIST_RESULT in features else None,
+    )

@@ -12,6 +12,7 @@ from toolmend.wire.chat.content import (
     stop_strings,
     without,
 )
+from toolmend.wire.chat.request import read_tool_choice
 from toolmend.wire.jsonio import Object, as_object, as_text, json_text, objects_in
 
 CHOICE_FIELDS = ("tool_choice", "parallel_tool_calls")
@@ -80,14 +81,9 @@ def remove_tools(request: Object) -> Object:
 def _read_choice(request: Object) -> tuple[str, list[Object]]:
     """The mode (none, auto or required), and the functions that the choice allows."""
     choice, functions = request.get("tool_choice"), _functions(request)
-    if not isinstance(choice, dict):
-        return as_text(choice) or "auto", functions
-    if allowed := as_object(choice.get("allowed_tools")):
-        mode, entries = as_text(allowed.get("mode")), objects_in(allowed.get("tools"))
-    else:
-        mode, entries = "required", [choice]
-    names = {as_text(function_of(entry).get("name")) for entry in entries}
-    return mode, [function for function in functions if as_text(function.get("name")) in names]
+    mode, names = read_tool_choice(choice)
+    allowed = [each for each in functions if names is None or as_text(each.get("name")) in names]
+    return "required" if mode == "named" else mode, allowed
 
 
 def choice_in_words(request: Object) -> Object:

@@ -12,6 +12,7 @@ from toolmend.wire.chat.content import (
     automatic_note,
     calls_in,
     is_blank,
+    is_image,
     is_text,
     joined,
     leading_systems,
@@ -39,14 +40,19 @@ def flatten_content(messages: Messages) -> Messages:
     ]
 
 
-def media_as_notes(messages: Messages) -> Messages:
+def files_as_notes(messages: Messages) -> Messages:
+    return media_as_notes(messages, keeps_images=True)
+
+
+def media_as_notes(messages: Messages, *, keeps_images: bool = False) -> Messages:
     def noted(part: Object) -> Object:
-        is_image = "image" in as_text(part.get("type"))
-        return part if is_text(part) else left_out("An image is" if is_image else "A file is")
+        if is_text(part) or (keeps_images and is_image(part)):
+            return part
+        return left_out("An image is" if is_image(part) else "A file is")
 
     return [
         message | {"content": joined([list(map(noted, parts_of(message["content"])))])}
-        if media_in(message.get("content"))
+        if any(noted(part) is not part for part in media_in(message.get("content")))
         else message
         for message in messages
     ]

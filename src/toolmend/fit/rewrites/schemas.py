@@ -165,13 +165,16 @@ def has_keyword_as_name(node: Object) -> bool:
 
 def _is_flat(schema: Object) -> bool:
     return not has_keyword_as_name(schema) and all(
-        keyword == "additionalProperties" or (keyword == "properties" and _is_scalar(child))
+        (keyword == "additionalProperties" and not as_object(child))
+        or (keyword == "properties" and _is_scalar(child))
         for keyword, child in children(schema)
     )
 
 
 def _is_scalar(node: object) -> bool:
-    return as_object(node).get("type") in _SCALARS and "enum" not in as_object(node)
+    keywords = as_object(node)
+    has_choices = not keywords.keys().isdisjoint(("enum", "const", "allOf", *UNIONS))
+    return keywords.get("type") in _SCALARS and not has_choices
 
 
 def schemas_in_descriptions(request: Object) -> Object:

@@ -26,6 +26,7 @@ class Rewrite(StrEnum):
     NULLS = "nulls"
     EXTRA_KEYS = "extra-keys"
     ARGUMENTS = "arguments"
+    FILES = "files"
     IMAGES = "images"
     LIST_CONTENT = "list-content"
     RESULT_ORDER = "result-order"
@@ -72,6 +73,7 @@ _FUNCTIONS: dict[Rewrite, Callable[[Object], Object]] = {
     Rewrite.NULLS: fields.fill_nulls,
     Rewrite.EXTRA_KEYS: fields.standard_keys,
     Rewrite.ARGUMENTS: _on_messages(history.valid_arguments),
+    Rewrite.FILES: _on_messages(roles.files_as_notes),
     Rewrite.IMAGES: _on_messages(roles.media_as_notes),
     Rewrite.LIST_CONTENT: _on_messages(roles.flatten_content),
     Rewrite.RESULT_ORDER: _on_messages(pairing.results_after_calls),

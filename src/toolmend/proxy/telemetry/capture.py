@@ -1,5 +1,6 @@
 """Save repairs and near misses as cases that `toolmend replay` runs."""
 
+from toolmend.cases import PROMPT_TOOLS
 import copy
 import logging
 import os
@@ -78,6 +79,7 @@ class Capture:
         verdict, schemas = observation.verdict, request.tools.parameters
         tools = [chat_tool(name, schemas[name]) for name in sorted(request.tools.names)]
         needs = [need for need in NEEDS if getattr(self._options, need.replace("-", "_"))]
+        needs += [PROMPT_TOOLS] if request.taught_tags else []
         case: Object = {
             "family": verdict.family,
             "why": f"left alone: {verdict.rule}" if verdict.rule else "repaired",

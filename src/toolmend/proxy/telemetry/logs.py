@@ -6,32 +6,31 @@ import os
 import re
 import stat
 import sys
-import traceback
 from contextlib import suppress
 from datetime import UTC, datetime
-from pathlib import Path
 from typing import TextIO
 
 from toolmend.proxy.telemetry.log_queue import QueuedHandler
+from toolmend.turn.record import fault_of
 
 logger = logging.getLogger("toolmend")
 _PLAIN = re.compile(r"[\w.,:/@-]+", re.ASCII)
 
 
-def log(event: str, level: int = logging.INFO, **fields: object) -> None:
+def log(event: str, level: int = logging.INFO, turn: str | None = None, **fields: object) -> None:
+    """`turn` is the id of the turn that the line is about."""
     given = {key: value for key, value in fields.items() if value is not None}
-    logger.log(level, event, extra={"fields": given})
+    logger.log(level, event, extra={"fields": given, "turn": turn})
 
 
 def log_fault(event: str, error: BaseException, **fields: object) -> None:
     """An exception's own message may quote the reply, so only its type and place are logged."""
-    log(event, logging.ERROR, **fields, **_describe(error))
+    log(event, logging.ERROR, None, **fields, **_describe(error))
 
 
 def _describe(error: BaseException) -> dict[str, str]:
-    frames = traceback.extract_tb(error.__traceback__)[-4:]
-    places = ",".join(f"{Path(frame.filename).name}:{frame.lineno}" for frame in frames)
-    return {"error": type(error).__name__, "at": places}
+    fault = fault_of(error)
+    return {"error": fault.kind, "at": fault.places}
 
 
 class _Formatter(logging.Formatter):
@@ -41,6 +40,8 @@ class _Formatter(logging.Formatter):
 
     def format(self, record: logging.LogRecord) -> str:
         fields = dict(getattr(record, "fields", {}))
+        if turn := getattr(record, "turn", None):
+            fields["turn"] = turn
         event = str(record.msg).partition("\n")[0]
         # aiohttp's traceback for a malformed request quotes the offending header line.
         if record.exc_info and record.exc_info[1]:

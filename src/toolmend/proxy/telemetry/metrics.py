@@ -24,6 +24,9 @@ class Metrics:
         self.retries = counter("retries", "Requests sent again to the upstream.")
         self.escalations = counter("escalations", "Requests sent to the stronger model.")
         self.recoveries = counter("recoveries", "Failed attempts, by how they ended.", "outcome")
+        self.recovery_tokens = counter(
+            "recovery_tokens", "Tokens of all attempts, in turns that needed recovery.", "kind"
+        )
         self.upstream_errors = counter("upstream_errors", "ConnectionPool failures.", "kind")
         self.server_errors = counter(
             "server_errors", "Errors that the server sent.", "api", "status", "cause"

@@ -1,4 +1,4 @@
-"""Where everything worth knowing goes: the log, the metrics and the capture folder."""
+"""Turns each entry of a turn's record into a log line and metrics. So too for other requests."""
 
 import logging
 import time
@@ -7,14 +7,29 @@ from dataclasses import dataclass
 
 from toolmend.proxy.settings import Settings
 from toolmend.proxy.telemetry.capture import Capture
-from toolmend.proxy.telemetry.logs import log, log_fault
+from toolmend.proxy.telemetry.logs import log
 from toolmend.proxy.telemetry.metrics import Metrics
-from toolmend.repair.request import Request
-from toolmend.reply.failures import FailureCause
-from toolmend.reply.handling import Observation
+from toolmend.turn.record import (
+    Concluded,
+    Dropped,
+    Entry,
+    Erred,
+    Escalated,
+    Failed,
+    Fault,
+    NearMiss,
+    NotFitted,
+    Repaired,
+    Retried,
+    Sent,
+    Taken,
+    TextLost,
+    TurnRecord,
+    Unread,
+    fault_of,
+)
 from toolmend.wire.causes import ServerError
 
-_MOST_NAMES = 8
 _MOST_RECENT = 50
 
 
@@ -37,82 +52,102 @@ class Reporter:
             self.capture = Capture(settings.capture, settings.capture_limit, options)
         self._settings = settings
 
-    def observation(
-        self, api: str, request: Request, observation: Observation, client_keys: list[str]
-    ) -> None:
-        verdict = observation.verdict
-        if verdict.repaired:
-            self.metrics.repairs.labels(api, verdict.family).inc()
-            names = dict.fromkeys(c.name for c in verdict.calls if c.name in request.tools.names)
-            self._log(
-                "would-repair" if self._settings.observe else "repair",
-                api=api,
-                family=verdict.family,
-                calls=len(verdict.calls) or None,
-                tools=",".join(list(names)[:_MOST_NAMES]) or None,
-                mended=",".join(verdict.mends) or None,
-            )
-        else:
-            self.metrics.near_misses.labels(api, str(verdict.rule)).inc()
-            fields = {"family": verdict.family, "rule": verdict.rule, "option": verdict.option}
-            self._log("near-miss", api=api, **fields)
-        if self.capture:
-            self.capture.save(api, request, observation, self._settings.keys + client_keys)
+    def on_entry(self, record: TurnRecord, entry: Entry) -> None:
+        if isinstance(entry, Taken):
+            self._on_taken(record)
+        elif isinstance(entry, Erred | Dropped) and record.is_recovering:
+            self._on_setback(record, entry)
+        elif not isinstance(entry, Sent | Dropped):  # the first failure is told as it is delivered
+            self._tell(record.api, entry, record.id)
 
-    def fit(self, api: str, rewrites: tuple[str, ...]) -> None:
-        for rewrite in rewrites:
-            self.metrics.fits.labels(api, rewrite).inc()
-        self._log("fit", api=api, rewrites=",".join(rewrites))
-
-    def not_fitted(self, api: str, reason: str) -> None:
-        self._warn("not-fitted", api=api, reason=reason)
-
-    def failed_attempt(self, api: str, cause: FailureCause) -> None:
-        self.metrics.failed_attempts.labels(api, cause).inc()
-        option = None if self._settings.recovers else "--retries"
-        self._warn("failed-attempt", api=api, cause=cause, option=option)
-
-    def retry(self, number: int, cause: FailureCause) -> None:
-        self.metrics.retries.inc()
-        self._log("retry", number=number, cause=cause)
-
-    def escalation(self, cause: FailureCause) -> None:
-        self.metrics.escalations.inc()
-        self._log("escalation", cause=cause)
-
-    def recovery(self, *, worked: bool) -> None:
-        outcome = "recovered" if worked else "failed"
-        self.metrics.recoveries.labels(outcome).inc()
-        self._log("recovery", outcome=outcome)
+    # These are for requests that are not turns.
 
     def server_error(self, api: str, error: ServerError) -> None:
-        """The server's own words can quote the conversation, so only their cause is told."""
-        self.metrics.server_errors.labels(api, error.status, error.cause).inc()
-        self._warn("server-error", api=api, status=error.status, cause=error.cause)
+        self._tell(api, Erred(error.status, error.cause))
 
     def unread(self, api: str, cause: str) -> None:
-        self.metrics.unread.labels(api, cause).inc()
-        self._warn("unread", api=api, cause=cause)
-
-    def caution(self, text: str) -> None:
-        self._warn("caution", text=text)
+        self._tell(api, Unread(cause))
 
     def fault(self, api: str, error: Exception) -> None:
-        self.metrics.faults.inc()
-        log_fault("repair-fault", error, api=api)
+        self._tell(api, fault_of(error))
 
     def upstream_error(self, kind: str, cause: str) -> None:
-        self.metrics.upstream_errors.labels(kind).inc()
-        self._warn("upstream-error", kind=kind, cause=cause)
+        self._tell("", Dropped(kind, cause))
 
-    def _warn(self, event: str, **fields: object) -> None:
-        self._remember(event, fields)
-        log(event, logging.WARNING, **fields)
+    def _on_taken(self, record: TurnRecord) -> None:
+        """Only a turn's first fitted form that the server takes is told."""
+        fitted = [sent for sent in record.taken if sent.rewrites]
+        if len(fitted) == 1 and fitted[0] is record.taken[-1]:
+            rewrites = fitted[0].rewrites
+            for rewrite in rewrites:
+                self.metrics.fits.labels(record.api, rewrite).inc()
+            self._log("fit", logging.INFO, record.id, api=record.api, rewrites=",".join(rewrites))
 
-    def _log(self, event: str, **fields: object) -> None:
-        self._remember(event, fields)
-        log(event, logging.INFO, **fields)
+    def _on_setback(self, record: TurnRecord, entry: Erred | Dropped) -> None:
+        if isinstance(entry, Dropped):
+            entry = Dropped(entry.kind, f"during recovery: {entry.cause}")
+        else:
+            self.metrics.upstream_errors.labels("status").inc()
+        self._tell(record.api, entry, record.id)
 
-    def _remember(self, event: str, fields: dict[str, object]) -> None:
+    def _tell(self, api: str, entry: Entry, turn: str | None = None) -> None:
+        metrics, settings = self.metrics, self._settings
+
+        def inform(event: str, **fields: object) -> None:
+            self._log(event, logging.INFO, turn, **fields)
+
+        def warn(event: str, **fields: object) -> None:
+            self._log(event, logging.WARNING, turn, **fields)
+
+        match entry:
+            case Repaired(family, calls, tools, mends):
+                metrics.repairs.labels(api, family).inc()
+                inform(
+                    "would-repair" if settings.observe else "repair",
+                    api=api,
+                    family=family,
+                    calls=calls or None,
+                    tools=",".join(tools) or None,
+                    mended=",".join(mends) or None,
+                )
+            case NearMiss(family, rule, option):
+                metrics.near_misses.labels(api, rule).inc()
+                inform("near-miss", api=api, family=family, rule=rule, option=option)
+            case NotFitted(reason):
+                warn("not-fitted", api=api, reason=reason)
+            case Failed(cause):
+                metrics.failed_attempts.labels(api, cause).inc()
+                option = None if settings.recovers else "--retries"
+                warn("failed-attempt", api=api, cause=cause, option=option)
+            case Retried(number, cause):
+                metrics.retries.inc()
+                inform("retry", number=number, cause=cause)
+            case Escalated(cause):
+                metrics.escalations.inc()
+                inform("escalation", cause=cause)
+            case Concluded(is_recovered, total):
+                outcome = "recovered" if is_recovered else "failed"
+                metrics.recoveries.labels(outcome).inc()
+                tokens = {"prompt": total.prompt, "completion": total.completion} if total else {}
+                for kind, count in tokens.items():
+                    metrics.recovery_tokens.labels(kind).inc(count)
+                inform("recovery", outcome=outcome, **{f"{k}_tokens": n for k, n in tokens.items()})
+            case Erred(status, cause):
+                metrics.server_errors.labels(api, status, cause).inc()
+                warn("server-error", api=api, status=status, cause=cause)
+            case Dropped(kind, cause):
+                metrics.upstream_errors.labels(kind).inc()
+                warn("upstream-error", kind=kind, cause=cause)
+            case Unread(cause):
+                metrics.unread.labels(api, cause).inc()
+                warn("unread", api=api, cause=cause)
+            case TextLost(_, caution):
+                warn("caution", text=caution)
+            case Fault(kind, places):
+                metrics.faults.inc()
+                self._log("repair-fault", logging.ERROR, turn, api=api, error=kind, at=places)
+
+    def _log(self, event: str, level: int, turn: str | None, **fields: object) -> None:
         given = {key: value for key, value in fields.items() if value is not None}
         self.recent.append(Logged(time.time(), event, given))
+        log(event, level, turn=turn, **given)

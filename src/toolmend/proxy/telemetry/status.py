@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, NamedTuple
 from prometheus_client.parser import text_string_to_metric_families
 
 from toolmend.printable import printable
-from toolmend.proxy.models import ModelNotes
 from toolmend.proxy.services import Services
 from toolmend.proxy.settings import Settings
 from toolmend.proxy.telemetry.reporter import Logged
 from toolmend.proxy.telemetry.status_upstream import upstream_state
 from toolmend.proxy.transport.downstream import Downstream, Head
 from toolmend.redact import Redactor
+from toolmend.turn.knowledge import ModelNotes
 from toolmend.wire.causes import NEVER_RESENT, Cause
 
 if TYPE_CHECKING:
@@ -66,7 +66,7 @@ def _has_password(client: Downstream, key: str) -> bool:
 
 
 def _render(services: Services, is_up: bool, state: str) -> str:
-    settings, reporter, models = services.settings, services.reporter, services.models
+    settings, reporter, models = services.settings, services.reporter, services.knowledge
     redactor = Redactor(settings.keys)
     return _template().render(
         settings=settings,
@@ -76,7 +76,7 @@ def _render(services: Services, is_up: bool, state: str) -> str:
         events=[_event_row(logged, settings) for logged in reversed(reporter.recent)],
         models=list(reversed(models.listed())),
         facts_about=_facts_about,
-        minutes_left=lambda notes: int((notes.expires - models.clock()) // 60) + 1,
+        minutes_idle=lambda notes: int((models.clock() - notes.used_at) // 60),
         masked=lambda value: redactor.text(str(value)),
     )
 
@@ -120,12 +120,12 @@ def _remedy_for(cause: object, settings: Settings) -> str:
 
 def _facts_about(notes: ModelNotes) -> Iterator[str]:
     if notes.rewrites:
-        yield f"Its requests need: {', '.join(notes.rewrites)}."
-    elif notes.lessons:
+        yield f"Its requests need: {', '.join(sorted(notes.rewrites))}."
+    elif notes.template.findings:
         yield "Its requests need no rewrite."
-    if probes := len(notes.probes.counts):
+    if probes := len(notes.template.sizes):
         yield f"Calibration probes sent: {probes}."
-    for detour, wins in notes.detours.items():
-        yield f"Calls recovered by {detour}: {wins}."
+    for detour, fact in notes.detours.items():
+        yield f"Calls recovered by {detour}: {fact.sightings}."
     if notes.ends_streams:
         yield "Its streams end with a finish reason."

@@ -40,10 +40,6 @@ class ConnectionPool:
         context.set_alpn_protocols(["http/1.1"])
         return context
 
-    @property
-    def requests_under_way(self) -> int:
-        return len(self._patrol.watchdogs)
-
     def watchdog(self) -> Watchdog:
         return Watchdog(self._patrol)
 

@@ -67,9 +67,6 @@ class Markers:
         self.complete = frozenset({*self.entries, *others})
         # Matches a marker, or the start of one at the end of the text.
         self.regex = re.compile(_trie(sorted(self.complete), root=True))
-        self.symbols = re.compile(
-            _trie(sorted(m for m in self.entries if m[0] in _SYMBOLS), root=True)
-        )
 
     def _sort(self, entry: Entry) -> set[str]:
         """File an entry under the places where it can start; returns those that are anywhere."""
@@ -91,10 +88,6 @@ class Markers:
         return prefixes
 
 
-def shows_marker(text: str) -> bool:
-    """A quick test that rules out most prose, and also markers that are plain words."""
-    index = markers()
-    return not index.entries.keys().isdisjoint(index.symbols.findall(text))
 
 
 @cache

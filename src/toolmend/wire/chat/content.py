@@ -46,6 +46,10 @@ def is_text(part: Object) -> bool:
     return as_text(part.get("type")) in _TEXT_KEYS
 
 
+def is_image(part: Object) -> bool:
+    return "image" in as_text(part.get("type"))
+
+
 def parts_of(content: object) -> list[Object]:
     if isinstance(content, list):
         return [part if isinstance(part, dict) else text_part(str(part)) for part in content]
