@@ -8,12 +8,13 @@ import pytest
 from tests.fit.clients import WORDS, take_turn
 from tests.fit.strict import Refusal, lenient, refuses_tools
 from tests.fit.talk import call, user
-from tests.support import say_gguf
+from tests.support import blocks, say_gguf
 from tests.support.official import ask_officially
 from tests.support.samples import REQUEST
 from tests.support.servers import llama_server
 from tests.support.upstream import HOST, metrics_of, send
-from tests.support.wire import WIRES, Messages, Responses, encode
+from tests.support.wire import WIRES, Messages, Responses, encode, typed_events
+from toolmend import repair_reply
 
 CALLS = [("weather", {"city": "Paris"}), ("weather", {"city": "Bonn"})]
 every_api = pytest.mark.parametrize("wire", WIRES)
@@ -102,3 +103,49 @@ def test_a_field_that_was_passed_on_is_dropped_if_the_server_names_it(server, pr
     request = Messages.request(REQUEST) | {"thinking": thinking, "cache_salt": "tenant"}
     assert server.ask(proxy(), request, Messages.path)[0] == 200
     assert [field in sent.json for sent in server.tries[1:]] == [True, False]
+
+
+def member(namespace, name, key):
+    function = {"type": "function", "name": name, "parameters": {"required": [key]}}
+    return {"type": "namespace", "name": namespace, "tools": [function]} if namespace else function
+
+
+# Each with the name that the model sees.
+ALIKE = [
+    ("a__b", "c", "a__b__c_3"),
+    ("", "a__b__c", "a__b__c"),
+    ("a", "b__c", "a__b__c_4"),
+    ("", "a__b__c_2", "a__b__c_2"),
+]
+ALIKE_TOOLS = [member(*each) for each in ALIKE]
+
+
+@both_ways
+@pytest.mark.parametrize(("namespace", "name", "shown"), ALIKE)
+def test_tools_whose_joined_names_collide_stay_apart(server, proxy, stream, namespace, name, shown):
+    names = {"name": name} | ({"namespace": namespace} if namespace else {})
+    past = {"type": "function_call", "call_id": "p", "arguments": "{}"} | names
+    request = {
+        "model": "m",
+        "input": [user("Hi"), past, {"type": "function_call_output", "call_id": "p", "output": ""}],
+        "tools": ALIKE_TOOLS,
+        "tool_choice": {"type": "function"} | names,
+        "stream": stream,
+    }
+    leak = json.dumps({"name": shown, "arguments": {shown: 1}})
+    server.message = {"content": f"<tool_call>\n{leak}\n</tool_call>"}
+    _, body = server.ask(proxy(via_chat=True), request, Responses.path)
+    sent = server.tries[-1].json
+    functions = [each["function"] for each in sent["tools"]]
+    assert [[f["name"]] for f in functions] == [f["parameters"]["required"] for f in functions]
+    assert len(functions) == len(ALIKE) and sent["tool_choice"]["function"]["name"] == shown
+    assert sent["messages"][1]["tool_calls"][0]["function"]["name"] == shown
+    (item,) = (typed_events(body)[-1]["response"] if stream else json.loads(body))["output"]
+    assert (item.get("namespace", ""), item["name"]) == (namespace, name)
+
+
+@pytest.mark.parametrize(("namespace", "name", "shown"), ALIKE)
+def test_a_servers_own_call_to_one_of_them_passes(namespace, name, shown):
+    reply = json.loads(blocks.whole(Responses, [blocks.call(name, json.dumps({shown: 1}))]))
+    reply["output"][0] |= {"namespace": namespace} if namespace else {}
+    assert repair_reply({"tools": ALIKE_TOOLS}, reply, api="responses") == reply

@@ -20,7 +20,7 @@ from toolmend.wire.jsonio import (
     objects_in,
     text_of,
 )
-from toolmend.wire.tools import Tool, ToolKind
+from toolmend.wire.tools import Tool, ToolKind, names_collide, suffixes_of
 
 F = TypeVar("F", bound=msgspec.Struct)
 ToolReader = Callable[[list[Object]], Iterable[Tool]]
@@ -69,6 +69,7 @@ class DeclaredTools(Toolset):
             for tool in tools
             if tool.name in schemas and (tool.namespace or tool.kind is not ToolKind.FUNCTION)
         }
+        self.suffixes = suffixes_of(tools)
         members = ((name, tool) for name, tool in self.special.items() if tool.namespace)
         aliases = {f"{tool.namespace}.{tool.own_name}": name for name, tool in members}
         super().__init__(schemas, (t.name for t in tools if t.name not in schemas), aliases)
@@ -121,7 +122,9 @@ def read_tools(raw: msgspec.Raw, read: ToolReader) -> DeclaredTools:
             tools.append(tool.without_schema())
             if _is_target(tool):
                 schemas.entries[tool.name] = entry
-    toolset = DeclaredTools(schemas, tools)
+    # Tools with one name can be told apart only when all are read together.
+    is_mixed_up = names_collide(tools)
+    toolset = toolset_of(read(read_list(raw))) if is_mixed_up else DeclaredTools(schemas, tools)
     if len(_toolsets) >= _MOST_TOOLSETS:
         _toolsets.clear()
     if len(raw) <= _LARGEST_TOOLSET:

@@ -47,7 +47,7 @@ from toolmend.wire.responses.items import (
     read_special_call,
 )
 from toolmend.wire.stops import stop_for
-from toolmend.wire.tools import ToolKind, joined_name
+from toolmend.wire.tools import ToolKind, name_in
 
 _FIELDS = {"output_text": CONTENT, "reasoning_text": REASONING, "reasoning_summary_text": SUMMARY}
 _DELTAS = {f"response.{part}.delta": field for part, field in _FIELDS.items()}
@@ -149,7 +149,7 @@ class ResponsesDecoder(Decoder):
         given, tools = item.get("arguments"), self.request.tools
         arguments = dump_json(given) if isinstance(given, dict) else as_text(given)
         self._calls.append(_CallItem(len(self._calls), bool(arguments)))
-        name = joined_name(as_text(item.get("namespace")), as_text(item.get("name")))
+        name = name_in(item, tools.suffixes)
         tool = tools.special.get(tools.resolve(name) or name) if tools.special else None
         is_other_kind = tool is not None and tool.kind is not ToolKind.FUNCTION
         flaw = "arguments" if isinstance(given, dict) else None

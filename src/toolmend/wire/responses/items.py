@@ -8,7 +8,7 @@ from toolmend.wire.chat.content import only
 from toolmend.wire.events import WireCall
 from toolmend.wire.jsonio import Object, as_text, exact_arguments
 from toolmend.wire.requests import DeclaredTools
-from toolmend.wire.tools import CUSTOM_INPUT, TOOL_SEARCH, Tool, ToolKind, joined_name
+from toolmend.wire.tools import CUSTOM_INPUT, TOOL_SEARCH, Tool, ToolKind, name_in
 
 SUMMARY = "summary"  # the field of reasoning that is given as its own summary
 FUNCTION_CALL = "function_call"
@@ -73,7 +73,7 @@ def read_special_call(item: Object, tools: DeclaredTools) -> WireCall | None:
     """The reverse of `call_item`, for a complete call to a custom tool or the tool search."""
     name, arguments = TOOL_SEARCH, item.get("arguments")
     if item.get("type") == "custom_tool_call":
-        name = joined_name(as_text(item.get("namespace")), as_text(item.get("name")))
+        name = name_in(item, tools.suffixes)
         arguments = {CUSTOM_INPUT: item.get(CUSTOM_INPUT)}
     elif item.get("type") != "tool_search_call" or not is_client_call(item):
         return None

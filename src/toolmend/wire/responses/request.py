@@ -76,7 +76,7 @@ def _chosen_names(request: ClientRequest, chosen: list[Object]) -> list[str]:
             name = as_text(entry.get("name"))
             names += [n for n, tool in request.tools.special.items() if tool.namespace == name]
         else:
-            names.append(chosen_name(entry))
+            names.append(chosen_name(entry, request.tools.suffixes))
     return names
 
 

@@ -26,11 +26,14 @@ from toolmend.wire.jsonio import Object, as_object, as_text, json_text, objects_
 from toolmend.wire.tools import (
     CUSTOM_INPUT,
     TOOL_SEARCH,
+    Suffixes,
     Tool,
     ToolKind,
     chosen_name,
     joined_name,
+    name_in,
     responses_tools,
+    suffixes_of,
 )
 
 _STORED_FIELDS = ("previous_response_id", "conversation", "prompt", "background")
@@ -46,16 +49,18 @@ def needs_stored_state(request: Object) -> bool:
 
 def responses_to_chat(request: Object) -> Object:
     items = input_items(request)
+    declared = responses_tools(objects_in(request.get("tools")), items)
+    suffixes = suffixes_of(declared)
     chat = only(request, *SHARED_FIELDS)
     instructions = text_in(request.get("instructions"))
     chat["messages"] = [said("system", instructions)] if instructions else []
     for by_model, run in groupby(items, _is_by_model):
-        chat["messages"] += (_turn if by_model else _messages)(run)
+        chat["messages"] += (_turn if by_model else _messages)(run, suffixes)
     if (limit := request.get("max_output_tokens")) is not None:
         chat["max_tokens"] = limit
     if effort := as_object(request.get("reasoning")).get("effort"):
         chat["reasoning_effort"] = effort
-    return chat | _tool_fields(request, items) | _output_format(request)
+    return chat | _tool_fields(request, items, declared) | _output_format(request)
 
 
 def input_items(request: Object) -> list[Object]:
@@ -82,12 +87,12 @@ def _is_clients_search(item: Object) -> bool:
     return item.get("execution") != "server" and bool(item.get("call_id"))
 
 
-def _turn(items: Iterable[Object]) -> Iterator[Object]:
+def _turn(items: Iterable[Object], suffixes: Suffixes) -> Iterator[Object]:
     """One turn of the model's comes as several items."""
     contents: list[object] = []
     thoughts, calls = [], []
     for item in items:
-        if call := _call(item):
+        if call := _call(item, suffixes):
             calls.append(call)
         elif _kind(item) == "reasoning":
             texts = objects_in(item.get("content")) or objects_in(item.get("summary"))
@@ -95,14 +100,14 @@ def _turn(items: Iterable[Object]) -> Iterator[Object]:
         elif _kind(item) == "message":
             contents.append(_content(item.get("content")))
         else:
-            contents.append(_as_text(item))
+            contents.append(_as_text(item, suffixes))
     reasoning = PARAGRAPH.join(filter(None, thoughts))
     if contents or reasoning or calls:
         yield assistant(joined(contents) if contents else "", reasoning, calls)
 
 
-def _call(item: Object) -> Object | None:
-    name = joined_name(as_text(item.get("namespace")), as_text(item.get("name")))
+def _call(item: Object, suffixes: Suffixes) -> Object | None:
+    name = name_in(item, suffixes)
     arguments = item.get("arguments")
     match _kind(item):
         case "function_call":
@@ -117,25 +122,26 @@ def _call(item: Object) -> Object | None:
     return tool_call(item.get("call_id") or item.get("id"), name, text)
 
 
-def _messages(items: Iterable[Object]) -> Iterator[Object]:
-    return (_message(item) for item in items if _kind(item) != "additional_tools")
+def _messages(items: Iterable[Object], suffixes: Suffixes) -> Iterator[Object]:
+    return (_message(item, suffixes) for item in items if _kind(item) != "additional_tools")
 
 
-def _message(item: Object) -> Object:
+def _message(item: Object, suffixes: Suffixes) -> Object:
     kind = _kind(item)
     if kind == "message":
         return said(as_text(item.get("role")), _content(item.get("content")))
     if kind in _RESULTS:
         return tool_result(item.get("call_id"), _content(item.get("output")))
     if kind.endswith("_output"):
-        return tool_result(item.get("call_id"), _as_text(item))
-    return said("user", _as_text(item))
+        return tool_result(item.get("call_id"), _as_text(item, suffixes))
+    return said("user", _as_text(item, suffixes))
 
 
-def _as_text(item: Object) -> str:
+def _as_text(item: Object, suffixes: Suffixes) -> str:
     """An item that Chat has no form for."""
     if _kind(item) == "tool_search_output":
-        names = [tool.name for tool in responses_tools(objects_in(item.get("tools")))]
+        found = responses_tools(objects_in(item.get("tools")))
+        names = [name_in({"namespace": t.namespace, "name": t.own_name}, suffixes) for t in found]
         return f"These tools are now available: {', '.join(names)}" if names else "None found."
     if _kind(item) in ("image_generation_call", "computer_call_output"):
         return as_text(left_out("An image is")["text"])
@@ -163,16 +169,16 @@ def _part(part: Object) -> Object:
     return text_part(as_text(part.get("text")) or json_text(without(part, "encrypted_content")))
 
 
-def _tool_fields(request: Object, items: list[Object]) -> Object:
-    declared = responses_tools(objects_in(request.get("tools")), items)
+def _tool_fields(request: Object, items: list[Object], declared: list[Tool]) -> Object:
+    suffixes = suffixes_of(declared)
     tools = {tool.name: tool for tool in declared if tool.kind is not ToolKind.BUILT_IN}
     choice = request.get("tool_choice")
     if isinstance(choice, dict) and choice.get("type") == "allowed_tools":
-        allowed = {chosen_name(entry) for entry in objects_in(choice.get("tools"))}
+        allowed = {chosen_name(entry, suffixes) for entry in objects_in(choice.get("tools"))}
         tools = {name: t for name, t in tools.items() if allowed & {name, t.own_name, t.namespace}}
         choice = choice.get("mode")
     elif isinstance(choice, dict):
-        name = chosen_name(choice)
+        name = chosen_name(choice, suffixes)
         named = [name] if name in tools else [t.name for t in tools.values() if t.own_name == name]
         choice = {"type": "function", "function": {"name": named[0]}} if named else None
     if not tools:
