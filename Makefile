@@ -7,7 +7,7 @@ NPM_INSTALL := npm install --no-audit --no-fund --no-package-lock --loglevel err
 FUZZ_SECONDS ?= 180
 FUZZ_TARGETS ?= sse tags objects named pythonic custom chat messages responses ollama exact damage leads
 FUZZ_API_TARGETS ?= codec-chat codec-messages codec-responses codec-ollama \
-	translated-replies translated-requests rewrites
+	translated-replies translated-requests rewrites ollama-requests ollama-replies
 LLAMA_SERVER ?= $(CURDIR)/.llama/server/bin/llama-server
 OLLAMA ?= $(CURDIR)/.llama/ollama/bin/ollama
 GGUF ?= $(CURDIR)/.llama/smol.gguf
@@ -17,7 +17,7 @@ QUICK_AGENT_TESTS := test_run and (strict-llama-codex or no-tools-ollama-claude 
 # Open WebUI's packages for local embeddings, speech and OCR take several GB, and go unused.
 WEBUI_UNUSED := accelerate|sentence-transformers|transformers|faster-whisper|rapidocr|opencv|einops|sentencepiece|pyarrow
 
-.PHONY: test lint demo docs wheel bench fuzz soak
+.PHONY: test lint demo docs wheel bench bench-conversation fuzz soak
 .PHONY: test-lowest test-llama test-servers test-agents test-agents-quick test-agents-more
 
 # Many tests start a process, which would compile the package anew if bytecode were not kept.
@@ -50,6 +50,9 @@ bench: $(VENV)/.base
 	$(BIN)/python -m benchmarks.scaling
 	$(BIN)/python -m benchmarks.stalls
 	$(BIN)/python -m benchmarks.burst
+
+bench-conversation: $(VENV)/.dev $(LLAMA_SERVER) $(OLLAMA)
+	$(WITH_SERVERS) $(BIN)/python -m benchmarks.conversation
 
 fuzz: $(VENV)/.fuzz
 	for target in $(FUZZ_TARGETS); do \

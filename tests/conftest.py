@@ -11,6 +11,7 @@ from toolmend.proxy.background import running
 from toolmend.proxy.settings import Settings
 
 os.environ["LISTEN_HOST"] = HOST
+os.environ["XDG_CONFIG_HOME"] = os.devnull  # so that no developer's settings file is read
 
 settings.register_profile(
     "seeded",

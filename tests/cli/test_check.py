@@ -294,7 +294,9 @@ def test_with_proxy_uses_the_options_that_were_needed(prefix, tmp_path):
     assert done.exit_code == 1
     assert f"--upstream {server.url}{prefix} {WHOLE_JOB} --fix-arguments" in done.stdout
     assert {request.headers["Authorization"] for request in server.seen} == {f"Bearer {KEY}"}
-    assert {request.path for request in server.seen[1:]} == {f"{prefix or '/v1'}/chat/completions"}
+    renderers = {f"{prefix}/apply-template", f"{prefix}/tokenize"}
+    paths = {request.path for request in server.seen[1:]} - renderers
+    assert paths == {f"{prefix or '/v1'}/chat/completions"}
 
 
 def test_on_a_terminal_there_is_colour_and_none_of_the_servers_escapes():

@@ -182,8 +182,10 @@ def test_the_log(upstream, log_format):
         events = [json.loads(line)["event"] for line in lines]
         assert events == ["listening", "note", "repair", "near-miss", "internal"]
     else:
-        assert lines[2].endswith("repair api=chat family=xml-function calls=1 tools=tide")
-        assert lines[3].endswith("rule=undeclared option=--repair-undeclared")
+        (repair, first), (near_miss, second) = (line.split(" turn=") for line in lines[2:4])
+        assert repair.endswith("repair api=chat family=xml-function calls=1 tools=tide")
+        assert near_miss.endswith("rule=undeclared option=--repair-undeclared")
+        assert first.isalnum() and first != second
 
 
 def test_sigterm_lets_streams_and_uploads_finish(upstream):

@@ -7,13 +7,13 @@ from itertools import count
 
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from toolmend.fit.traits import RequestTraits
 
 from tests.fit.talk import IMAGE, assistant, call, chat, fitted, result, text, tool, user
 from toolmend.fit.fitted import NO_AMENDMENTS, Fitted, Unfittable
 from toolmend.fit.forms import RequestForms
 from toolmend.fit.lost_text import lost_text
 from toolmend.fit.rewrites.table import FitPlan, Rewrite
+from toolmend.fit.traits import RequestTraits
 from toolmend.wire.chat.content import text_in
 from toolmend.wire.messages.from_chat import chat_to_messages
 from toolmend.wire.ollama.from_chat import chat_to_ollama

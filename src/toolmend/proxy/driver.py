@@ -9,7 +9,7 @@ from toolmend.proxy.compute import UNKNOWN_WORKLOAD, Workload, compute
 from toolmend.proxy.outgoing import OutgoingHeaders
 from toolmend.proxy.probes import ProbeSender
 from toolmend.turn.record import Probed, TurnRecord
-from toolmend.turn.steps import Probe, Result, Send, Steps
+from toolmend.turn.steps import Result, Send, SendProbe, Steps
 
 T = TypeVar("T")
 
@@ -29,7 +29,7 @@ async def follow(
                 if isinstance(step, Send):
                     assert send
                     step = plan.send(await send(step))
-                elif isinstance(step, Probe):
+                elif isinstance(step, SendProbe):
                     start = monotonic()
                     reply = await probes.send(step, headers.for_probe(step))
                     record.add(Probed(monotonic() - start))

@@ -7,7 +7,7 @@ from toolmend.proxy.delivery import JSON
 from toolmend.proxy.settings import Settings
 from toolmend.proxy.telemetry.logs import log
 from toolmend.proxy.transport.downstream import Downstream, Head
-from toolmend.wire.causes import Cause, read_error
+from toolmend.wire.causes import Cause, ServerError
 from toolmend.wire.jsonio import dumps
 
 _PATH = re.compile(r":(generateContent|streamGenerateContent|countTokens)$")
@@ -21,12 +21,12 @@ def is_gemini(client: Downstream) -> bool:
     return client.method == "POST" and bool(_PATH.search(client.path))
 
 
-def explained(client: Downstream, status: int, body: bytes, settings: Settings) -> bool:
+def explained(client: Downstream, error: ServerError, settings: Settings) -> bool:
     """Logs the cause of the server's error if it is that one, and says whether it has replied."""
-    if read_error(status, body).cause is not Cause.UNKNOWN_ROUTE:
+    if error.cause is not Cause.UNKNOWN_ROUTE:
         return False
     log("caution", logging.WARNING, text=_CAUSE)
     if settings.fits:
-        error = {"code": status, "message": f"toolmend: {_CAUSE}", "status": "UNIMPLEMENTED"}
-        client.reply(Head.of(status, JSON), dumps({"error": error}))
+        body = {"code": error.status, "message": f"toolmend: {_CAUSE}", "status": "UNIMPLEMENTED"}
+        client.reply(Head.of(error.status, JSON), dumps({"error": body}))
     return settings.fits

@@ -6,7 +6,7 @@ from multidict import CIMultiDict
 
 from toolmend.proxy.headers import API_KEY, set_key
 from toolmend.proxy.settings import Settings
-from toolmend.turn.steps import Probe, Send
+from toolmend.turn.steps import Send, SendProbe
 from toolmend.urls import is_same_origin
 from toolmend.wire.codec import ApiName
 from toolmend.wire.messages import MESSAGES
@@ -26,7 +26,7 @@ class OutgoingHeaders:
             return headers
         return _for_own_body(headers, send.url, streamed=send.form.streamed)
 
-    def for_probe(self, probe: Probe) -> CIMultiDict[str]:
+    def for_probe(self, probe: SendProbe) -> CIMultiDict[str]:
         headers = self._for_escalation() if probe.is_escalation else self._given
         return _for_own_body(headers, probe.url, streamed=False)
 

@@ -4,11 +4,48 @@ from collections.abc import Awaitable, Callable
 
 from multidict import CIMultiDict
 
+from toolmend.proxy import gemini
 from toolmend.proxy.delivery import copy_reply
 from toolmend.proxy.relay import LONGEST_ERROR
 from toolmend.proxy.services import Services
 from toolmend.proxy.transport.downstream import Downstream
-from toolmend.wire.causes import ServerError, read_error
+from toolmend.proxy.transport.failures import NotForwarded
+from toolmend.proxy.transport.websocket import relay_socket
+from toolmend.wire.causes import Cause, ServerError, read_error
+from toolmend.wire.chat import CHAT
+from toolmend.wire.codec import Api
+
+
+async def pass_other(services: Services, client: Downstream, headers: CIMultiDict[str]) -> None:
+    """A request that is on none of the APIs. Raises UpstreamFailed."""
+
+    async def on_error(error: ServerError) -> bool:
+        return gemini.explained(client, error, services.settings)
+
+    await client.invite_body()
+    if not client.wants_websocket:
+        return await pass_on(
+            services, client, headers, None, on_error if gemini.is_gemini(client) else None
+        )
+    with services.pool.watchdog() as watchdog:
+        url = services.settings.upstream + client.target
+        return await relay_socket(client, services.pool, url, headers, watchdog)
+
+
+async def pass_unread(
+    services: Services, client: Downstream, headers: CIMultiDict[str], body: bytes, api: Api
+) -> None:
+    """A request on an API whose body could not be read. Raises UpstreamFailed and NotForwarded."""
+
+    async def on_error(error: ServerError) -> bool:
+        services.reporter.server_error(api.name, error)
+        # A request that could be read would have been translated, so the route is not the fault.
+        if error.cause is Cause.UNKNOWN_ROUTE and api is not CHAT and services.settings.fits:
+            text = "the request's body is not a JSON object, or is compressed"
+            raise NotForwarded(400, "invalid_request", text)
+        return False
+
+    await pass_on(services, client, headers, body, on_error)
 
 
 async def pass_on(

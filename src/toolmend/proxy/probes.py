@@ -8,7 +8,7 @@ from multidict import CIMultiDict
 from toolmend.proxy.headers import API_KEY
 from toolmend.proxy.transport.failures import UpstreamFailed
 from toolmend.proxy.transport.pool import ConnectionPool
-from toolmend.turn.steps import Lost, Probe, ProbeReply
+from toolmend.turn.steps import Lost, ProbeReply, SendProbe
 
 _LONGEST_REPLY = 64 * 1024 * 1024  # a whole conversation, rendered or as tokens
 _CREDENTIALS = ("Authorization", API_KEY, "Cookie")
@@ -27,7 +27,7 @@ class ProbeSender:
         self._pool = pool
         self._underway: dict[object, _Underway] = {}
 
-    async def send(self, probe: Probe, headers: CIMultiDict[str]) -> ProbeReply | Lost:
+    async def send(self, probe: SendProbe, headers: CIMultiDict[str]) -> ProbeReply | Lost:
         # One client's wrong key must not fail another's probe.
         key = (probe.url, probe.body, *map(headers.get, _CREDENTIALS))
         if (shared := self._underway.get(key)) is None or shared.task.done():
@@ -46,7 +46,7 @@ class ProbeSender:
                 if self._underway.get(key) is shared:
                     del self._underway[key]
 
-    async def _send(self, probe: Probe, headers: CIMultiDict[str]) -> ProbeReply | Lost:
+    async def _send(self, probe: SendProbe, headers: CIMultiDict[str]) -> ProbeReply | Lost:
         method = "GET" if probe.body is None else "POST"
         try:
             with self._pool.watchdog() as watchdog:

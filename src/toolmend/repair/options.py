@@ -9,7 +9,7 @@ MIB = 1024 * 1024
 DEEPEST_LIMIT = 250
 
 
-class Remedy(Enum):
+class HelpingOption(Enum):
     """The command-line options that a near miss may point to."""
 
     UNDECLARED = "--repair-undeclared"

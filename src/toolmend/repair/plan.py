@@ -8,7 +8,7 @@ from toolmend.repair.echo import is_echo
 from toolmend.repair.errors import LimitReached, TooDeep, TooLarge
 from toolmend.repair.formats.shape import CLOSES_VALUE, LastValue
 from toolmend.repair.ids import new_id, numbered_ids
-from toolmend.repair.options import Options, Remedy
+from toolmend.repair.options import HelpingOption, Options
 from toolmend.repair.request import Request
 from toolmend.repair.run import BlockState, Certainty, Run, Wrapper
 from toolmend.repair.verdict import CONTENT, FAILURES, PLAIN_TEXT, Call, Ending, Rule, Verdict
@@ -16,7 +16,7 @@ from toolmend.repair.verdict import CONTENT, FAILURES, PLAIN_TEXT, Call, Ending,
 NEVER = sys.maxsize
 # Each block is searched for in every tool result, so their number has a bound.
 _MOST_ECHO_CHECKS = 64
-_LIMIT_REMEDIES = {TooLarge: Remedy.MAX_HELD, TooDeep: Remedy.MAX_DEPTH}
+_LIMIT_REMEDIES = {TooLarge: HelpingOption.MAX_HELD, TooDeep: HelpingOption.MAX_DEPTH}
 # After a block that has no closer, prose that starts like this is more of its arguments.
 _GOES_ON = ",:\"'}])"
 
@@ -49,7 +49,7 @@ class CallPlan:
         if request.forbids_calls:
             run.refuse(Rule.CHOICE_NONE)
         if not needed <= set(self._options.repair):
-            run.refuse(Rule.DISABLED, Remedy.KINDS)
+            run.refuse(Rule.DISABLED, HelpingOption.KINDS)
         if unmarked and request.wants_json:
             run.refuse(Rule.JSON_FORMAT)
         if self._options.repair_anywhere and self._obstacle:
@@ -101,12 +101,12 @@ class CallPlan:
 
     def give_up(self, run: Run | None, limit: LimitReached) -> None:
         known = run or next(iter(self.runs), None)
-        remedy = None if run and run.rule else _LIMIT_REMEDIES.get(type(limit))
+        helping = None if run and run.rule else _LIMIT_REMEDIES.get(type(limit))
         self.runs = []
         self.verdict = Verdict(
             family=known.family.name if known else None,
             rule=Rule.LIMIT,
-            option=remedy.value if remedy else None,
+            option=helping.value if helping else None,
             field=self._field,
         )
 
@@ -170,7 +170,7 @@ class CallPlan:
         is_held = last.holding or not self._request.recovering
         is_attempt = last.certainty is Certainty.ATTEMPT and last.rule in FAILURES
         start = first.start if is_held and is_attempt else None
-        verdict = self._near_miss(last, last.rule, last.remedy, start)
+        verdict = self._near_miss(last, last.rule, last.option, start)
         if start is None or not self._request.recovering:
             return verdict
         tools = tuple(tool for run in runs for tool in run.tools)
@@ -178,15 +178,19 @@ class CallPlan:
 
     def _only_at_end(self, runs: list[Run], calls: tuple[Call, ...]) -> Verdict:
         rule = Rule.EARLIER_CALL if len(runs) > 1 else Rule.NOT_AT_END
-        verdict = self._near_miss(runs[-1], rule, Remedy.ANYWHERE if calls else None)
+        verdict = self._near_miss(runs[-1], rule, HelpingOption.ANYWHERE if calls else None)
         if calls and self._request.recovering:
             return replace(verdict, start=runs[0].start, held_calls=calls)
         return verdict
 
     def _near_miss(
-        self, run: Run, rule: Rule | None, remedy: Remedy | None = None, start: int | None = None
+        self,
+        run: Run,
+        rule: Rule | None,
+        helping: HelpingOption | None = None,
+        start: int | None = None,
     ) -> Verdict:
-        option = remedy.value if remedy else None
+        option = helping.value if helping else None
         return Verdict(
             family=run.family_name, rule=rule, option=option, field=self._field, start=start
         )

@@ -10,7 +10,7 @@ from toolmend.repair.errors import Incomplete, Malformed
 from toolmend.repair.formats.markers import Entry
 from toolmend.repair.formats.shape import Bare, Block, LastValue, WrittenCall, has_opener
 from toolmend.repair.indentation import block_indentation, has_indented_value
-from toolmend.repair.options import Options, Remedy
+from toolmend.repair.options import HelpingOption, Options
 from toolmend.repair.pattern import Pattern
 from toolmend.repair.request import NAMESPACE, Request
 from toolmend.repair.schema import Schema
@@ -60,7 +60,7 @@ class Run:
         self.wrapper = Wrapper.UNMARKED if entry.shape.bare is Bare.WHOLE else Wrapper.ABSENT
         self.state = BlockState.ENDED
         self.rule: Rule | None = None
-        self.remedy: Remedy | None = None
+        self.option: HelpingOption | None = None
         self.holding = True
         self.tools: list[str | None] = []  # for each name, also in blocks that then broke
         self.drafts: list[WrittenCall] = []
@@ -99,11 +99,11 @@ class Run:
         shows_sign = any(re.search(relative.sign, text) for text in self.texts)
         return relative.name if shows_sign else family.name
 
-    def refuse(self, rule: Rule, remedy: Remedy | None = None) -> None:
+    def refuse(self, rule: Rule, option: HelpingOption | None = None) -> None:
         if self.rule is None:
-            self.rule, self.remedy = rule, remedy
-        elif remedy is not self.remedy:
-            self.remedy = None  # it would only uncover this refusal
+            self.rule, self.option = rule, option
+        elif option is not self.option:
+            self.option = None  # it would only uncover this refusal
         is_attempt = self.certainty is Certainty.ATTEMPT
         may_be_retried = self._request.recovering and is_attempt and rule in FAILURES
         # Under our own prompt an invented result may come, and must be found before it is sent.
@@ -165,8 +165,8 @@ class Run:
             self.refuse(Rule.WEAK_EVIDENCE)
         elif tool is None:
             helps = self._may_invent(name) and not request.tools.is_ambiguous(name)
-            remedy = Remedy.UNDECLARED if helps and request.allowed is None else None
-            self.refuse(Rule.UNDECLARED if request.tools.names else Rule.NO_TOOLS, remedy)
+            option = HelpingOption.UNDECLARED if helps and request.allowed is None else None
+            self.refuse(Rule.UNDECLARED if request.tools.names else Rule.NO_TOOLS, option)
         else:
             self.certainty = max(self.certainty, Certainty.MARKUP)
             if request.allowed is not None and tool not in request.allowed:
@@ -197,7 +197,7 @@ class Run:
         """Refuse for a reason that shows an earlier failure not to be the model's."""
         if self.rule is None or self.rule in FAILURES:
             self.rule = rule
-        self.remedy = None
+        self.option = None
 
     @property
     def _is_marked(self) -> bool:

@@ -1,9 +1,7 @@
 """Whether an attempt failed, why, and which calls of a later attempt may take its place."""
 
-from collections.abc import Iterable
-from toolmend.wire.jsonio import as_object
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
@@ -19,7 +17,7 @@ from toolmend.reply.translated import call_as_text
 from toolmend.reply.validation import schema_problem
 from toolmend.wire.causes import Cause, ServerError, quoted_reply
 from toolmend.wire.events import WireCall
-from toolmend.wire.jsonio import decode_arguments
+from toolmend.wire.jsonio import as_object, decode_arguments
 
 _ONLY_THINKING = re.compile(r"\s*(?:<think>(?:(?!</think>).)*+(?:</think>)?)?\s*", re.DOTALL)
 # All that some servers deliver of a stream with tools: the opening of the JSON that they parse.

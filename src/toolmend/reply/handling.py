@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from msgspec import Struct
 
-from toolmend.repair.options import Options, Remedy
+from toolmend.repair.options import HelpingOption, Options
 from toolmend.repair.verdict import Rule, Verdict
 from toolmend.wire.jsonio import Object
 
@@ -25,4 +25,4 @@ class Observation:
     upstream: Object | None = None
 
 
-TOO_LARGE = Observation(Verdict(rule=Rule.LIMIT, option=Remedy.MAX_HELD.value))
+TOO_LARGE = Observation(Verdict(rule=Rule.LIMIT, option=HelpingOption.MAX_HELD.value))

@@ -18,7 +18,7 @@ from toolmend.fit.features import Feature
 from toolmend.fit.remedies import is_refusal
 from toolmend.turn.knowledge import MOST_PROBES, TemplateNotes, remember
 from toolmend.turn.policy import Route
-from toolmend.turn.steps import Lost, Probe, ProbeReply, Steps, work
+from toolmend.turn.steps import Lost, ProbeReply, SendProbe, Steps, work
 from toolmend.wire.causes import Cause, ServerError
 from toolmend.wire.codec import ApiName
 from toolmend.wire.jsonio import Object
@@ -227,7 +227,9 @@ class Prober:
         return size_in(meter, api, reply)
 
     def _post(self, url: str, body: bytes) -> Steps[Object | ServerError | Lost]:
-        reply: ProbeReply | Lost = yield Probe(url, body, self._route.is_escalation, self._patience)
+        reply: ProbeReply | Lost = yield SendProbe(
+            url, body, self._route.is_escalation, self._patience
+        )
         if isinstance(reply, Lost):
             return reply
         return (yield from work(len(reply.body), read_reply, reply.status, reply.body))

@@ -33,6 +33,9 @@ class Reason(StrEnum):
     ESCALATION = "escalation"
     REFUSED = "refused"  # the last form was, so this is another
     SAME_AGAIN = "same-again"  # the server's failure may have been a passing one
+    LOADED = "loaded"  # the model was still loading
+    ADDRESS = "address"  # the path or the model's name was a near miss, so this has the right one
+    WINDOW = "window"  # Ollama's was too small, or too large to load, so this asks for another
     FAULT = "fault"  # in the proxy, so it goes as it came
 
 
@@ -160,7 +163,33 @@ class TextLost(Struct, frozen=True):
     caution: str
 
 
-class Fault(Struct, frozen=True):
+class Waiting(Struct, frozen=True):
+    """For the model to load."""
+
+
+class Mapped(Struct, frozen=True):
+    """The client's path or model does not exist, and the only one that it can mean is used."""
+
+    kind: str  # path or model
+    given: str
+    used: str
+    is_new: bool  # no earlier turn has found this
+
+
+class WindowSet(Struct, frozen=True):
+    """Ollama is asked for another window, in tokens, for which it loads the model again."""
+
+    before: int | None
+    after: int
+
+
+class UsageEstimated(Struct, frozen=True):
+    """The client asked for the usage, and the server's stream had none."""
+
+    usage: Usage
+
+
+class OwnFault(Struct, frozen=True):
     """An exception in the proxy. Its message may quote the reply, so only its type is kept."""
 
     kind: str
@@ -184,7 +213,11 @@ Entry = (
     | NotFitted
     | Unread
     | TextLost
-    | Fault
+    | Waiting
+    | Mapped
+    | WindowSet
+    | UsageEstimated
+    | OwnFault
 )
 
 
@@ -226,10 +259,10 @@ class TurnRecord:
         self.add(fault_of(error))
 
 
-def fault_of(error: BaseException) -> Fault:
+def fault_of(error: BaseException) -> OwnFault:
     frames = traceback.extract_tb(error.__traceback__)[-4:]
     places = ",".join(f"{PurePath(frame.filename).name}:{frame.lineno}" for frame in frames)
-    return Fault(type(error).__name__, places)
+    return OwnFault(type(error).__name__, places)
 
 
 def entry_for(verdict: Verdict, request: Request) -> Repaired | NearMiss:

@@ -3,7 +3,7 @@
 | The planner yields | It is sent                                              |
 |--------------------|---------------------------------------------------------|
 | `Send`             | `Answered`, `Refused`, `Lost` or `Copied`               |
-| `Probe`            | `ProbeReply` or `Lost`                                  |
+| `SendProbe`        | `ProbeReply` or `Lost`                                  |
 | `Work`             | the function's value; its exception is raised instead   |
 
 Its own value is a `Deliver`.
@@ -34,7 +34,7 @@ class Send(Struct, frozen=True):
     expects_ending: bool = False  # this model has ended a stream properly before
 
 
-class Probe(Struct, frozen=True):
+class SendProbe(Struct, frozen=True):
     """A request of the proxy's own, whose reply the client never sees. With no body it is a GET."""
 
     url: str
@@ -106,7 +106,7 @@ class Deliver(Struct, frozen=True):
     error: ServerError | None = None  # to give in place of the first attempt's
 
 
-Steps = Generator[Send | Probe | Work, Any, T]
+Steps = Generator[Send | SendProbe | Work, Any, T]
 
 
 def work(size: int | None, function: Callable[..., T], *args: object, **named: object) -> Steps[T]:

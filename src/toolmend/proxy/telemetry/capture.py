@@ -1,6 +1,5 @@
 """Save repairs and near misses as cases that `toolmend replay` runs."""
 
-from toolmend.cases import PROMPT_TOOLS
 import copy
 import logging
 import os
@@ -14,7 +13,7 @@ from dataclasses import replace
 from datetime import UTC, datetime
 from pathlib import Path
 
-from toolmend.cases import NEEDS, VERSION, chat_tool, replay
+from toolmend.cases import NEEDS, PROMPT_TOOLS, VERSION, chat_tool, replay
 from toolmend.proxy.settings import StartError
 from toolmend.proxy.telemetry.logs import log, log_fault
 from toolmend.redact import Redactor

@@ -16,9 +16,10 @@ from toolmend.turn.record import (
     Erred,
     Escalated,
     Failed,
-    Fault,
+    Mapped,
     NearMiss,
     NotFitted,
+    OwnFault,
     Repaired,
     Retried,
     Sent,
@@ -26,6 +27,9 @@ from toolmend.turn.record import (
     TextLost,
     TurnRecord,
     Unread,
+    UsageEstimated,
+    Waiting,
+    WindowSet,
     fault_of,
 )
 from toolmend.wire.causes import ServerError
@@ -143,7 +147,15 @@ class Reporter:
                 warn("unread", api=api, cause=cause)
             case TextLost(_, caution):
                 warn("caution", text=caution)
-            case Fault(kind, places):
+            case Waiting():
+                inform("loading", api=api)
+            case Mapped(kind, given, used, is_new=True):
+                inform("mapped", kind=kind, given=given, used=used)
+            case WindowSet(before, after):
+                inform("window", tokens=after, before=before)
+            case UsageEstimated(usage):
+                inform("usage-estimated", api=api, prompt_tokens=usage.prompt)
+            case OwnFault(kind, places):
                 metrics.faults.inc()
                 self._log("repair-fault", logging.ERROR, turn, api=api, error=kind, at=places)
 

@@ -3,7 +3,7 @@
 import asyncio
 import socket
 import struct
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass
 from time import monotonic
 from typing import Any
@@ -60,6 +60,8 @@ class Downstream:
         self.path = target.partition("?")[0]
         self._transport = request.transport
         self._takes_chunks = False
+        # Each is given every piece of the reply's body, before that goes out.
+        self.listeners: list[Callable[[bytes], None]] = []
 
     @property
     def has_begun(self) -> bool:
@@ -91,6 +93,7 @@ class Downstream:
 
     def reply(self, head: Head, body: bytes) -> None:
         """Give a whole reply, which goes out when the request has been served."""
+        self._tell_listeners(body)
         head.headers["Content-Length"] = str(len(body))
         response = web.Response(
             body=body, status=head.status, reason=head.reason, headers=head.headers
@@ -114,6 +117,7 @@ class Downstream:
         if self.can_write_now():
             self.write_now(data)
         else:
+            self._tell_listeners(data)
             await self.response.write(data)
 
     def can_write_now(self) -> bool:
@@ -125,6 +129,8 @@ class Downstream:
     def write_now(self, data: bytes) -> None:
         """Write past aiohttp's writer, which costs more. Only right after `can_write_now`."""
         assert self._transport is not None
+        if self.listeners:
+            self._tell_listeners(data)
         self._transport.write(b"%x\r\n%b\r\n" % (len(data), data))
 
     def break_off(self) -> None:
@@ -139,6 +145,10 @@ class Downstream:
                 socket.SOL_SOCKET, socket.SO_LINGER, linger_off
             )
         transport.close()
+
+    def _tell_listeners(self, data: bytes) -> None:
+        for listener in self.listeners:
+            listener(data)
 
     def _open_transport(self) -> asyncio.Transport | None:
         transport = self._transport

@@ -88,8 +88,6 @@ class Markers:
         return prefixes
 
 
-
-
 @cache
 def markers() -> Markers:
     return Markers(FAMILIES)
