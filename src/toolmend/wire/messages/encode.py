@@ -4,12 +4,12 @@ from typing import Any
 
 import msgspec
 
-from toolmend.repair.ids import new_id
 from toolmend.repair.verdict import CONTENT
 from toolmend.wire.codec import REASONING, Writer, texts_in
 from toolmend.wire.events import Stop, Turn, Usage, WireCall
 from toolmend.wire.framing import NAMED_EVENTS
 from toolmend.wire.jsonio import Object, exact_arguments
+from toolmend.wire.own_ids import unguessable_id
 from toolmend.wire.requests import ClientRequest, read_fields
 
 TEXT_FIELDS = {"text": CONTENT, "thinking": REASONING}  # by a block's type, which is also its key
@@ -113,12 +113,13 @@ class MessagesWriter(Writer):
     def __init__(self, request: ClientRequest) -> None:
         super().__init__(request)
         self._head: Object = {
-            "id": f"msg_{new_id()}",
+            "id": unguessable_id("msg"),
             "type": "message",
             "role": "assistant",
             "model": request.model,
         }
         self._blocks = 0
+        self._first_blocks: list[Object] = []
         self._open_field: str | None = None
 
     def _opening(self) -> bytes:
@@ -132,6 +133,13 @@ class MessagesWriter(Writer):
             frames = [*self._close_block(), block_start(self._blocks, text_block(field, ""))]
             self._blocks, self._open_field = self._blocks + 1, field
         return NAMED_EVENTS.join([*frames, text_delta(self._blocks - 1, field, text)])
+
+    def block(self, block: Object) -> bytes:
+        """A whole block, which comes before those of the turn."""
+        self._first_blocks.append(block)
+        self._blocks += 1
+        index = self._blocks - 1
+        return NAMED_EVENTS.join([block_start(index, block), block_stop(index)])
 
     def _ending(self, turn: Turn) -> bytes:
         frames = self._close_block() + call_frames(turn.calls, self._blocks)
@@ -148,7 +156,7 @@ class MessagesWriter(Writer):
         return NAMED_EVENTS.format(body)
 
     def body(self, turn: Turn) -> Object:
-        blocks = [text_block(field, text) for field, text in texts_in(turn)]
+        blocks = self._first_blocks + [text_block(field, text) for field, text in texts_in(turn)]
         content = {"content": blocks + list(map(call_block, turn.calls))}
         usage = {"usage": usage_fields(turn.usage or Usage())}
         return self._head | content | self._stop_fields(turn) | usage
@@ -161,4 +169,12 @@ class MessagesWriter(Writer):
 
     def _close_block(self) -> list[Object]:
         was_open, self._open_field = self._open_field, None
-        return [block_stop(self._blocks - 1)] if was_open else []
+        index = self._blocks - 1
+        if was_open != REASONING:
+            return [block_stop(index)] if was_open else []
+        # The AI SDK sends thinking back only if it has had this event, which the API always has.
+        signature = {"type": "signature_delta", "signature": ""}
+        return [
+            {"type": "content_block_delta", "index": index, "delta": signature},
+            block_stop(index),
+        ]

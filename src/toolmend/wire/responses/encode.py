@@ -6,6 +6,7 @@ from toolmend.wire.codec import REASONING, Writer, texts_in
 from toolmend.wire.events import Stop, Turn, Usage
 from toolmend.wire.framing import NAMED_EVENTS
 from toolmend.wire.jsonio import Object
+from toolmend.wire.own_ids import unguessable_id
 from toolmend.wire.requests import ClientRequest
 from toolmend.wire.responses.echo import echoed_settings, wants_summary
 from toolmend.wire.responses.items import (
@@ -16,7 +17,6 @@ from toolmend.wire.responses.items import (
     text_end,
     text_item,
     text_opening,
-    unguessable_id,
 )
 
 _INCOMPLETE = {Stop.LENGTH: "max_output_tokens", Stop.FILTERED: "content_filter"}
@@ -104,6 +104,11 @@ class ResponsesWriter(Writer):
         self._open_text.append(text)
         return self._numbered([*frames, text_delta(self._items[-1], len(self._items) - 1, text)])
 
+    def item(self, item: Object) -> bytes:
+        """A whole item, which comes before those of the turn."""
+        self._items.append(item)
+        return self._numbered(item_frames(item, len(self._items) - 1))
+
     def _ending(self, turn: Turn) -> bytes:
         frames = self._close_item()
         for call in turn.calls:
@@ -123,7 +128,7 @@ class ResponsesWriter(Writer):
         return self._numbered([response_frame(self.finished_response)])
 
     def body(self, turn: Turn) -> Object:
-        items = [self._text_item(field, text) for field, text in texts_in(turn)]
+        items = self._items + [self._text_item(field, text) for field, text in texts_in(turn)]
         items += [call_item(call, self.request.tools) for call in turn.calls]
         self.finished_response = finished(self._response, items, turn.stop, turn.usage)
         return self.finished_response

@@ -1,12 +1,11 @@
 """A response's output items, and the frames that stream each."""
 
-import secrets
-
 from toolmend.repair.literals import dump_json
 from toolmend.repair.verdict import CONTENT
 from toolmend.wire.chat.content import only
 from toolmend.wire.events import WireCall
 from toolmend.wire.jsonio import Object, as_text, exact_arguments
+from toolmend.wire.own_ids import unguessable_id
 from toolmend.wire.requests import DeclaredTools
 from toolmend.wire.tools import CUSTOM_INPUT, TOOL_SEARCH, Tool, ToolKind, name_in
 
@@ -34,11 +33,6 @@ _PARTS = {
     "reasoning_text": ("content", "response.reasoning_text", "response.content_part"),
     "summary_text": (SUMMARY, "response.reasoning_summary_text", "response.reasoning_summary_part"),
 }
-
-
-def unguessable_id(prefix: str) -> str:
-    """Whoever knows a response's or an item's id can name it in a later request."""
-    return f"{prefix}_{secrets.token_hex(24)}"
 
 
 def is_client_call(item: Object) -> bool:

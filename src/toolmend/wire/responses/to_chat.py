@@ -36,14 +36,16 @@ from toolmend.wire.tools import (
     suffixes_of,
 )
 
-_STORED_FIELDS = ("previous_response_id", "conversation", "prompt", "background")
+PREVIOUS = "previous_response_id"
+# With these, a part of the conversation or the reply is known to the server alone.
+SERVER_FIELDS = ("conversation", "prompt", "background")
 _STORED_ITEMS = ("item_reference", "compaction")
 _RESULTS = ("function_call_output", "custom_tool_call_output")
 
 
 def needs_stored_state(request: Object) -> bool:
-    return any(map(request.get, _STORED_FIELDS)) or any(
-        _kind(item) in _STORED_ITEMS for item in objects_in(request.get("input"))
+    return any(map(request.get, (PREVIOUS, *SERVER_FIELDS))) or any(
+        kind_of(item) in _STORED_ITEMS for item in objects_in(request.get("input"))
     )
 
 
@@ -68,14 +70,14 @@ def input_items(request: Object) -> list[Object]:
     return [said("user", given)] if isinstance(given, str) else objects_in(given)
 
 
-def _kind(item: Object) -> str:
+def kind_of(item: Object) -> str:
     if (kind := item.get("type")) and isinstance(kind, str):
         return kind
     return "message" if "role" in item else "item_reference"
 
 
 def _is_by_model(item: Object) -> bool:
-    kind = _kind(item)
+    kind = kind_of(item)
     if kind == "message":
         return item.get("role") == "assistant"
     if kind == "tool_search_output":
@@ -94,10 +96,10 @@ def _turn(items: Iterable[Object], suffixes: Suffixes) -> Iterator[Object]:
     for item in items:
         if call := _call(item, suffixes):
             calls.append(call)
-        elif _kind(item) == "reasoning":
+        elif kind_of(item) == "reasoning":
             texts = objects_in(item.get("content")) or objects_in(item.get("summary"))
             thoughts += [as_text(part.get("text")) for part in texts]
-        elif _kind(item) == "message":
+        elif kind_of(item) == "message":
             contents.append(_content(item.get("content")))
         else:
             contents.append(_as_text(item, suffixes))
@@ -109,7 +111,7 @@ def _turn(items: Iterable[Object], suffixes: Suffixes) -> Iterator[Object]:
 def _call(item: Object, suffixes: Suffixes) -> Object | None:
     name = name_in(item, suffixes)
     arguments = item.get("arguments")
-    match _kind(item):
+    match kind_of(item):
         case "function_call":
             pass
         case "custom_tool_call":
@@ -123,11 +125,11 @@ def _call(item: Object, suffixes: Suffixes) -> Object | None:
 
 
 def _messages(items: Iterable[Object], suffixes: Suffixes) -> Iterator[Object]:
-    return (_message(item, suffixes) for item in items if _kind(item) != "additional_tools")
+    return (_message(item, suffixes) for item in items if kind_of(item) != "additional_tools")
 
 
 def _message(item: Object, suffixes: Suffixes) -> Object:
-    kind = _kind(item)
+    kind = kind_of(item)
     if kind == "message":
         return said(as_text(item.get("role")), _content(item.get("content")))
     if kind in _RESULTS:
@@ -139,11 +141,11 @@ def _message(item: Object, suffixes: Suffixes) -> Object:
 
 def _as_text(item: Object, suffixes: Suffixes) -> str:
     """An item that Chat has no form for."""
-    if _kind(item) == "tool_search_output":
+    if kind_of(item) == "tool_search_output":
         found = responses_tools(objects_in(item.get("tools")))
         names = [name_in({"namespace": t.namespace, "name": t.own_name}, suffixes) for t in found]
         return f"These tools are now available: {', '.join(names)}" if names else "None found."
-    if _kind(item) in ("image_generation_call", "computer_call_output"):
+    if kind_of(item) in ("image_generation_call", "computer_call_output"):
         return as_text(left_out("An image is")["text"])
     return json_text(without(item, "id", "call_id", "status", "encrypted_content"))
 
