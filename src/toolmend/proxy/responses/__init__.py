@@ -1,0 +1,1 @@
+"""The Responses API's stored state, for servers that have none."""
