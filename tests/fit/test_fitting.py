@@ -264,8 +264,11 @@ def test_an_overflow_of_the_fitted_form_reaches_the_agent(server, proxy):
 def test_stored_state_is_not_translated_and_the_log_says_so(server, proxy, caplog, settings):
     request = {"model": "m", "input": "Hi", "previous_response_id": "r"}
     port = proxy(**settings)
-    assert server.ask(port, request, "/v1/responses")[0] == 404
-    assert [sent.body for sent in server.tries] == [encode(request)]
+    status, body = server.ask(port, request, "/v1/responses")
+    assert status == 400 and b"previous_response_not_found" in body
+    assert [sent.body for sent in server.upstream.requests if b"Hi" in sent.body] == [
+        encode(request)
+    ]
     assert logged(caplog, "not-fitted") == [{"api": "responses", "reason": "stored-state"}]
     assert b"stored-state" in send(port, "GET", "/_toolmend/").read()
 

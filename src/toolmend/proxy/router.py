@@ -1,11 +1,20 @@
 """Decide what each request is: the proxy's own, an exchange on one of the APIs, or any other."""
 
+from functools import partial
+
+from toolmend.proxy.abilities import ServerAbilities
 from toolmend.proxy.access import OWN_PREFIX, admit, has_access
 from toolmend.proxy.compute import Workload, compute
 from toolmend.proxy.delivery import JSON
 from toolmend.proxy.exchange import Exchange
 from toolmend.proxy.headers import for_upstream
+from toolmend.proxy.incoming import Incoming
 from toolmend.proxy.passing import pass_other, pass_unread
+from toolmend.proxy.responses.continuing import Continuations
+from toolmend.proxy.responses.routes import OtherRoutes
+from toolmend.proxy.responses.store import TurnStore
+from toolmend.proxy.responses.strict_clients import services_for
+from toolmend.proxy.search import SearchGuard
 from toolmend.proxy.services import Services
 from toolmend.proxy.telemetry import metrics
 from toolmend.proxy.telemetry.routes import serve_own
@@ -17,6 +26,7 @@ from toolmend.wire.codec import Api
 from toolmend.wire.jsonio import Unreadable, dumps
 from toolmend.wire.registry import api_for
 from toolmend.wire.requests import ClientRequest
+from toolmend.wire.responses import RESPONSES
 
 
 class Router:
@@ -24,6 +34,13 @@ class Router:
         self._services = services
         self._settings = services.settings
         self._reporter = services.reporter
+        abilities = self._abilities = ServerAbilities(services)
+        store = TurnStore(self._settings.store_limit)
+        self._search = SearchGuard(services, abilities)
+        self._fits_responses = self._settings.fit != "off" and not self._settings.observe
+        answer = partial(self._answer, RESPONSES)
+        self._continuations = Continuations(services, store, abilities, answer)
+        self._responses_routes = OtherRoutes(services, store)
 
     async def serve(self, client: Downstream) -> None:
         trusted = has_access(client, self._settings)
@@ -54,12 +71,25 @@ class Router:
         if api is None:
             if client.method == "POST" and path.endswith(COUNT_PATH) and settings.fits:
                 return await serve_token_count(self._services, client, headers)
+            if self._fits_responses and await self._responses_routes.served(client, headers):
+                return None
             return await pass_other(self._services, client, headers)
         body = await client.read_body(settings.max_request, settings.request_timeout)
         request = await self._read_request(client, api, body)
         if request is None:
             return await pass_unread(self._services, client, headers, body, api)
-        return await Exchange(self._services, client, api, request, headers, body).run()
+        came = Incoming(request, headers, body)
+        if api is RESPONSES and self._fits_responses:
+            return await self._continuations.serve(client, came)
+        return await self._answer(api, client, came)
+
+    async def _answer(self, api: Api, client: Downstream, came: Incoming) -> None:
+        if await self._search.served(client, api, came):
+            return
+        services = self._services
+        if api is RESPONSES and self._fits_responses:
+            services = await services_for(client, came, services, self._abilities)
+        await Exchange(services, client, api, came.request, came.headers, came.body).run()
 
     async def _read_request(
         self, client: Downstream, api: Api, body: bytes
