@@ -78,7 +78,8 @@ test-llama: $(VENV)/.dev $(LLAMA_SERVER) $(GGUF)
 test-servers: $(VENV)/.dev $(LLAMA_SERVER) $(OLLAMA)
 	$(WITH_SERVERS) $(BIN)/pytest -q -m servers
 
-test-agents: $(VENV)/.dev $(LLAMA_SERVER) $(OLLAMA) .agents/npm/.done .agents/webui/.done .agents/more/.done
+test-agents: $(VENV)/.dev $(LLAMA_SERVER) $(OLLAMA) .agents/npm/.done .agents/webui/.done .agents/more/.done \
+		.agents/frameworks/.done
 	.ci/need "$${CHROMIUM:-chromium}" chromium fonts-dejavu-core
 	$(WITH_SERVERS) $(BIN)/pytest -q -m agents tests/agents
 
@@ -104,6 +105,16 @@ test-agents-more: $(VENV)/.dev $(LLAMA_SERVER) .agents/more/.done
 	PATH="$(HERE)/bin:$$PATH" $(NPM_INSTALL) $(@D)/npm
 	UV_TOOL_DIR="$(HERE)/pypi" UV_TOOL_BIN_DIR="$(HERE)/pypi-bin" xargs -n 1 \
 		$(@D)/bin/uv tool install --quiet --python $(@D)/bin/python < tests/agents/more/pypi.txt
+	touch $@
+
+# The AI SDK needs a newer Node.js than a system may have.
+.agents/frameworks/.done: HERE := $(CURDIR)/.agents/frameworks
+.agents/frameworks/.done: tests/agents/frameworks/package.json tests/agents/frameworks/pypi.txt
+	rm -rf $(@D)
+	$(FROM_CONDA) "$(HERE)" nodejs=22 python=3.12 uv
+	mkdir $(@D)/npm && cp $< $(@D)/npm
+	PATH="$(HERE)/bin:$$PATH" $(NPM_INSTALL) $(@D)/npm
+	$(@D)/bin/uv pip install --quiet --python $(@D) -r tests/agents/frameworks/pypi.txt
 	touch $@
 
 # Open WebUI does not run on Python 3.13, so it gets a Python of its own.

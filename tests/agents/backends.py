@@ -49,10 +49,14 @@ class Backend:
 
 
 def _forward_all_but_new_apis(exchange, port):
-    request = exchange.received
-    if request.target.startswith(("/v1/messages", "/v1/responses")):
+    if exchange.received.target.startswith(("/v1/messages", "/v1/responses")):
         exchange.whole(b'{"detail":"Not Found"}', status="404 Not Found")
-        return
+    else:
+        forward(exchange, port)
+
+
+def forward(exchange, port):
+    request = exchange.received
     headers = {"Content-Type": "application/json"}
     with contextlib.closing(http.client.HTTPConnection(HOST, port, timeout=PATIENCE)) as connection:
         connection.request(request.method, request.target, request.body, headers)

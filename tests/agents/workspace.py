@@ -116,6 +116,10 @@ class Workspace:
         to = ModelAccess(url, "none", model, context)
         return self._run(*pointed_at(to, self._command(agent), self.environment, self.temp))
 
+    def by_itself(self, agent):
+        """With nothing but `environment` to tell it where the model is."""
+        return self._run(self._command(agent), self.environment)
+
     def _command(self, agent):
         assert (PROGRAMS / agent).exists(), f"{agent} is missing: run `make test-agents`"
         return [str(PROGRAMS / agent), *COMMANDS[agent]]
