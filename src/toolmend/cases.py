@@ -133,7 +133,7 @@ def replay(case: Object, options: Options) -> Replayed:
     calls = _streamed_calls(got) if streamed else _whole_calls(got)
     return Replayed(
         max(verdicts, key=lambda verdict: verdict.repaired, default=Verdict()),
-        [{"name": name, "arguments": _decoded(arguments)} for name, arguments in calls],
+        [{"name": name, "arguments": shown_arguments(arguments)} for name, arguments in calls],
         unchanged=got == sent,
     )
 
@@ -176,7 +176,7 @@ def _streamed_calls(body: bytes) -> list[tuple[str, str]]:
     return [("".join(names), "".join(arguments)) for names, arguments in calls.values()]
 
 
-def _decoded(arguments: str) -> object:
+def shown_arguments(arguments: str) -> object:
     decoded = decode_arguments(arguments)
     return arguments if decoded is None else decoded
 

@@ -151,7 +151,9 @@ def proxy_options(*, fit: str, retries: int) -> Callable[[F], F]:
             help="Save each repair and near miss here. Captures hold argument values.",
         ),
         size_option(
-            "--capture-limit", Settings.capture_limit, "Past this, the oldest captures go."
+            "--capture-limit",
+            Settings.capture_limit,
+            "Past this, the oldest captures or traces go.",
         ),
         option(
             "--trace",
@@ -237,4 +239,8 @@ def option_warnings(upstreams: Sequence[str], settings: Settings) -> list[str]:
         )
     if settings.observe and (settings.via_chat or settings.prompt_tools):
         warnings.append("--observe changes nothing, so --via-chat and --prompt-tools are off")
+    if settings.trace:
+        warnings.append(
+            f"traces hold whole conversations, with any file or secret in them: {settings.trace}"
+        )
     return warnings

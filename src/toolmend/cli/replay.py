@@ -14,13 +14,14 @@ from toolmend.printable import printable
 
 if TYPE_CHECKING:
     from toolmend.cases import Replayed
+    from toolmend.repair.options import Options
 
 STDIN = "-"
 _BARE_CR = re.compile(r"\r(?!\n)")
 _PADDED_TAG = re.compile(r">[ \t]+\r?$", re.MULTILINE)
 
 
-@click.command("replay", short_help="Run cases, captures or a pasted leak through the engine.")
+@click.command("replay", short_help="Run cases, captures, traces or a pasted leak again.")
 @click.argument("files", nargs=-1, metavar="FILE...")
 @click.option(
     "--tools",
@@ -32,10 +33,11 @@ _PADDED_TAG = re.compile(r">[ \t]+\r?$", re.MULTILINE)
 def command(files: tuple[str, ...], tool_file: str | None, **values: Any) -> None:
     """Show what the proxy would do, offline.
 
-    A FILE holds cases or captures, one JSON object a line, or is a folder of them. With --tools
-    it may be the plain text of one reply. `-`, or no FILE, is standard input.
+    A FILE holds cases or captures, one JSON object a line, or is a trace, or a folder of them.
+    With --tools it may be the plain text of one reply. `-`, or no FILE, is standard input.
     """
     from toolmend import cases
+    from toolmend.traces.file import BadTrace, is_trace
 
     options = take_options(values)
     if not files and tool_file is None and sys.stdin.isatty():
@@ -43,7 +45,16 @@ def command(files: tuple[str, ...], tool_file: str | None, **values: Any) -> Non
     tools = _read_tools(tool_file) if tool_file else None
     counts: Counter[str] = Counter()
     for name in _expand(files or (STDIN,)):
-        found, complaints = _read_cases(name, tools, needs_tools=not options.repair_undeclared)
+        text = _read(name)
+        if not is_trace(text):
+            needs_tools = not options.repair_undeclared
+            found, complaints = _read_cases(name, text, tools, needs_tools=needs_tools)
+        else:
+            found, complaints = [], []
+            try:
+                counts.update(_show_trace(text, options))
+            except BadTrace as error:
+                complaints = [str(error)]
         for complaint in complaints:
             click.echo(_printable(f"Error: {_label(name)}: {complaint}"), err=True)
             counts["unreadable"] += 1
@@ -56,14 +67,16 @@ def command(files: tuple[str, ...], tool_file: str | None, **values: Any) -> Non
 
 
 def _expand(files: tuple[str, ...]) -> list[str]:
+    from toolmend.traces.file import NAME_PATTERN
+
     names: list[str] = []
     for name in files:
         if name == STDIN or not Path(name).is_dir():
             names.append(name)
-        elif inside := sorted(map(str, Path(name).glob("*.jsonl"))):
-            names += inside
+        elif inside := [*Path(name).glob("*.jsonl"), *Path(name).glob(NAME_PATTERN)]:
+            names += sorted(map(str, inside))
         else:
-            raise BadUsage(_printable(f"{name}: the folder has no .jsonl files"))
+            raise BadUsage(_printable(f"{name}: the folder has no .jsonl files or traces"))
     return names
 
 
@@ -92,11 +105,10 @@ def _read_tools(name: str) -> list[dict[str, Any]]:
 
 
 def _read_cases(
-    name: str, tools: list[dict[str, Any]] | None, *, needs_tools: bool
+    name: str, text: str, tools: list[dict[str, Any]] | None, *, needs_tools: bool
 ) -> tuple[list[dict[str, Any]], list[str]]:
     from toolmend.cases import looks_like_cases, read_cases
 
-    text = _read(name)
     if not text.strip():
         return [], ["it is empty"]
     found, complaints = read_cases(text)
@@ -127,6 +139,22 @@ def _pasted(name: str, text: str) -> str:
     if _PADDED_TAG.search(text.rstrip()):
         warn("some lines are padded with trailing spaces, which were kept, in values too")
     return text
+
+
+def _show_trace(text: str, options: "Options") -> list[str]:
+    """Print each attempt, and return what to count them as. Raises BadTrace."""
+    from toolmend.traces.file import read_trace
+    from toolmend.traces.replaying import replay_trace
+
+    trace, kinds = read_trace(text), []
+    if not trace.attempts:
+        click.echo(_printable(f"{trace.id}: the turn ended before any attempt"))
+    for number, (outcome, trouble) in enumerate(replay_trace(trace, options), 1):
+        title = f"{trace.id} attempt {number}"
+        kinds += _show({"id": title}, outcome) if outcome else ["without a reply"]
+        if trouble:
+            click.echo(_printable(f"  {trouble}" if outcome else f"{title}: {trouble}"))
+    return kinds
 
 
 def _show(case: dict[str, Any], outcome: "Replayed | None") -> list[str]:

@@ -1,5 +1,6 @@
 """Reads a user's saved request, and tells its API by its shape."""
 
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from toolmend.check.apis import DIALECTS
 from toolmend.check.inputs.jsonfile import read_documents
 from toolmend.check.judging.strict_json import Json
+from toolmend.traces.file import is_trace, read_trace
 from toolmend.wire.jsonio import objects_in
 
 # Logs and browsers keep a body under these keys, as an object or as its text.
@@ -30,7 +32,11 @@ class SavedRequest:
 
 def read_request(content: bytes) -> SavedRequest:
     """Raises ValueError with the cause."""
-    found = list(_requests(read_documents(content), None))
+    api = None
+    if is_trace(text := content.decode(json.detect_encoding(content), "replace")):
+        trace = read_trace(text)
+        content, api = trace.request.data, trace.api.value
+    found = list(_requests(read_documents(content), api))
     if not found:
         raise ValueError("it holds no request; expected a JSON object with `messages` or `input`")
     if len(found) > 1:
