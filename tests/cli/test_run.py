@@ -15,6 +15,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
+from tests.support.pages import Page, ended_turn
 from tests.support.process import TOOLMEND
 from tests.support.samples import LEAK, REQUEST
 from tests.support.upstream import HOST, PATIENCE, eventually, free_port, is_listening, says, send
@@ -121,12 +122,12 @@ def test_what_prevents_a_start_is_one_line(environment, tmp_path, arguments, cau
 
 
 @contextlib.contextmanager
-def on_a_terminal(environment):
+def on_a_terminal(environment, *options):
     """Gives `toolmend run`, the terminal, and a way to read from it up to some text."""
     ours, theirs = pty.openpty()
     # As a shell does: a session that owns the terminal, and the command as its foreground job.
     process = subprocess.Popen(
-        ["/usr/bin/setsid", "--ctty", *TOOLMEND, "run", *python(LISTEN)],
+        ["/usr/bin/setsid", "--ctty", *TOOLMEND, "run", *options, *python(LISTEN)],
         env=environment,
         stdin=theirs,
         stdout=theirs,
@@ -259,6 +260,21 @@ def test_a_key_is_lent_only_for_the_runs_secret(environment, upstream, options):
         assert status("/_toolmend/", method="GET") == 200
         log = process.communicate(b"\n")[1].decode().split("log: ")[1].strip()
     assert secret not in Path(log).read_text()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="uses setsid")
+def test_traces_are_shown_only_at_the_address_that_is_printed(environment, tmp_path):
+    options = ["--trace", str(tmp_path / "traces"), "--fit", "off", "--upstream-key-env", "KEY"]
+    with on_a_terminal(environment | {"KEY": "precious"}, *options) as (_, _, read_until):
+        start = read_until(r"ready.*\n")
+        assert "warning: traces hold whole conversations" in start
+        port, prefix = re.search(rf"status at http://{HOST}:(\d+)(/.+)/_toolmend/", start).groups()
+        send(int(port), "POST", f"{prefix}/v1/chat/completions", json.dumps(REQUEST)).read()
+        path = f"turns/{ended_turn(int(port))['id']}"
+        assert "Go on." in Page(int(port), path, prefix=prefix).text
+        assert "Go on." not in Page(int(port), path).text
+        (trace,) = eventually(lambda: list((tmp_path / "traces").glob("trace-*")))
+        assert prefix[1:] not in trace.read_text() and "precious" not in trace.read_text()
 
 
 def test_the_official_sdks_work_through_an_address_with_the_secret(environment, upstream):

@@ -1,6 +1,8 @@
-"""A log that nobody reads."""
+"""The ids in the log, refused keys, and a log that nobody reads."""
 
 import fcntl
+import http.client
+import json
 import os
 import re
 import subprocess
@@ -9,10 +11,11 @@ from contextlib import contextmanager
 
 import pytest
 
-from tests.support.process import TOOLMEND
-from tests.support.samples import LEAK, OBAN
+from tests.support.pages import Page, password, refusing_tools, turns_of
+from tests.support.process import TOOLMEND, proxy_process
+from tests.support.samples import LEAK, OBAN, REQUEST
 from tests.support.upstream import HOST, PATIENCE, ask, eventually, free_port, is_listening, says
-from tests.support.wire import Chat
+from tests.support.wire import Chat, encode
 
 LINES = 6000  # more than the pipe and the queue hold
 FLOOD = f"""
@@ -59,3 +62,40 @@ def test_every_line_is_written_in_order_or_counted(blocking):
     told = sum(map(int, re.findall(r"warning dropped lines=(\d+)\n", log)))
     assert numbers == list(range(len(numbers)))
     assert 0 < told == int(counted[1]) == LINES - len(numbers)
+
+
+def test_each_line_of_a_turn_has_its_id_and_no_other_line_has_one(upstream, tmp_path):
+    options = ["--log-format", "json", "--capture", str(tmp_path), "--capture-limit", "1"]
+    with proxy_process(upstream.url, *options) as process:
+
+        def events():
+            lines = [json.loads(line) for line in process.log().splitlines()]
+            return [(line["event"], line.get("turn")) for line in lines]
+
+        connection = http.client.HTTPConnection(HOST, process.port, timeout=PATIENCE)
+        for script, path in (
+            (refusing_tools(says(LEAK)), Chat.path),
+            (lambda exchange: exchange.hang_up(), Chat.path),
+            (lambda exchange: exchange.hang_up(), "/no-turn"),
+        ):
+            upstream.scripts = [script]
+            connection.request("POST", path, encode(REQUEST))
+            connection.getresponse().read()
+        connection.close()
+        broken, fitted = (turn["id"] for turn in turns_of(process.port))
+        of_the_first = ("server-error", "repair", "fit", "caution", "capture-dropped")
+        wanted = {(event, fitted) for event in of_the_first}
+        wanted |= {("listening", None), ("upstream-error", broken), ("upstream-error", None)}
+        eventually(lambda: len(events()) >= len(wanted))
+        assert set(events()) == wanted
+
+
+def test_a_refused_key_is_logged_without_the_key(proxy, caplog):
+    port = proxy(client_key="the-right-key")
+    assert ask(port).status == ask(port, headers={"x-api-key": "the-wrong-key"}).status == 401
+    Page(port)  # as a browser does before it asks for the password
+    Page(port, headers=password("the-wrong-key"))
+    Page(port, headers=password("the-right-key"))
+    assert [(record.msg, record.fields) for record in caplog.records] == [
+        ("key-refused", {"cause": cause, "client": HOST}) for cause in ("missing", "wrong", "wrong")
+    ]

@@ -64,7 +64,9 @@ def run_program(
         arguments, environment = pointed_at(access, program, os.environ, folder)
         for warning in warnings:
             _tell(f"warning: {warning}")
-        _tell_the_terminal(f"status at {access.url}/_toolmend/")
+        # Traces are shown only with the run's secret, if there is one.
+        pages = (settings.trace and access.url_needing_no_key) or access.url
+        _tell_the_terminal(f"status at {pages}/_toolmend/")
         with process.signals_blocked():
             log_path = _start_log(log_format, summary)
             logs.log("listening", address=access.url, upstream=settings.upstream)

@@ -11,6 +11,7 @@ from toolmend.proxy.driver import follow
 from toolmend.proxy.outgoing import OutgoingHeaders
 from toolmend.proxy.relay import Relay
 from toolmend.proxy.services import Services
+from toolmend.proxy.telemetry.open_turn import OpenTurn
 from toolmend.proxy.transport.downstream import Downstream
 from toolmend.proxy.transport.failures import UpstreamFailed
 from toolmend.turn.context import TurnContext
@@ -45,6 +46,7 @@ class Exchange:
             services.knowledge,
             TurnRecord(api.name, request.model, services.reporter.on_entry),
         )
+        self._open_turn = OpenTurn(self._turn.record, client, body, services.reporter)
         self._headers = OutgoingHeaders(settings, api.name, headers)
         self._delivery = Delivery(services, client, api, request)
         self._watchdog = services.pool.watchdog()
@@ -55,13 +57,15 @@ class Exchange:
         """Raises UpstreamFailed, or ConnectionError if the client has left."""
         turn, services, delivery = self._turn, self._services, self._delivery
         try:
-            with self._watchdog:
+            with self._open_turn, self._watchdog:
                 self._watchdog.on_round = delivery.keep_alive
                 plan = plan_turn(turn, services.policy)
                 deliver = await follow(
                     plan, turn.record, services.probes, self._headers, self._send
                 )
+                self._open_turn.on_chosen(deliver)
                 await delivery.finish(deliver, self._received)
+                self._open_turn.on_delivered()
                 if self._relay:
                     await self._relay.pass_the_rest()
         finally:
@@ -75,11 +79,13 @@ class Exchange:
         self._delivery.await_reply(send)
         has_clients_body = send.form.body is turn.came.body
         headers = self._headers.for_send(send, has_clients_body=has_clients_body)
+        self._open_turn.on_send(send, headers)
         start = monotonic()
         try:
             response = await self._services.pool.send(
                 "POST", send.url, headers, send.form.body, self._watchdog
             )
+            self._open_turn.on_response(response, received)
             self._relay = Relay(self._services, self._delivery, turn, send, response, received)
             return await self._relay.read(start)
         except UpstreamFailed as failure:

@@ -13,7 +13,7 @@ from toolmend.proxy.services import Services
 from toolmend.proxy.settings import Settings
 from toolmend.proxy.telemetry.logs import log
 from toolmend.proxy.telemetry.reporter import Reporter
-from toolmend.proxy.telemetry.status_upstream import warn_if_unreachable
+from toolmend.proxy.telemetry.upstream_state import warn_if_unreachable
 from toolmend.proxy.transport.listener import listening
 from toolmend.proxy.transport.pool import ConnectionPool
 from toolmend.repair.formats.markers import markers, markers_after_block
@@ -27,8 +27,7 @@ async def serving(settings: Settings) -> AsyncIterator[int]:
     """Serve until the context ends, and give the port. Raises StartError."""
     async with AsyncExitStack() as stack:
         reporter = Reporter(settings)
-        if reporter.capture:
-            stack.callback(reporter.capture.close)
+        stack.callback(reporter.close)
         upstream = ConnectionPool(settings)
         stack.callback(upstream.close)
         markers()  # so that the first reply does not pay for these indexes

@@ -52,8 +52,17 @@ class TurnContext:
 
     def _note(self, result: Result) -> None:
         if isinstance(result, Answered) and (outcome := result.outcome):
-            names = declared_among(call_names(outcome), self.request)
-            self.record.add(Taken(outcome.usage, names, result.has_ending, result.signature))
+            names = call_names(outcome)
+            self.record.add(
+                Taken(
+                    outcome.usage,
+                    declared_among(names, self.request),
+                    result.has_ending,
+                    result.signature,
+                    len(names),
+                    outcome.is_complete,
+                )
+            )
             if outcome.error:
                 self.record.add(Erred(outcome.error.status, outcome.error.cause))
         elif isinstance(result, Refused):

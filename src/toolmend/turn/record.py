@@ -1,4 +1,4 @@
-"""All that happened in one turn, in order. The log, the metrics and learning read nothing else.
+"""All that happened in one turn, in order. Log, metrics, pages and learning read nothing else.
 
 No entry holds the conversation's text, an argument's value, a key or the server's own words.
 """
@@ -22,6 +22,7 @@ from toolmend.wire.events import Usage
 
 ModelKey = tuple[str, str]  # the address of a route, and a model's name
 _MOST_NAMES = 8
+_LONGEST_NAME = 256  # of a model or a tool, since records are kept after their turns
 _MOST_ENTRIES = 2000  # a reply with a thousand choices has a repair for each
 
 
@@ -44,6 +45,15 @@ class Detour(StrEnum):
 
     WHOLE = "whole"
     PROMPT_TOOLS = "prompt-tools"
+
+
+class Closing(StrEnum):
+    """How a turn ended for its client."""
+
+    COMPLETE = "complete"  # it got all of a reply, which may be an error
+    LEFT = "left"  # it hung up first, or the proxy was stopped
+    BROKEN = "broken"  # the connection to the server failed
+    FAULT = "fault"  # in the proxy
 
 
 class Grounds(Struct, frozen=True):
@@ -70,6 +80,12 @@ class Sent(Struct, frozen=True):
     grounds: Grounds = NO_GROUNDS
 
 
+class Began(Struct, frozen=True):
+    """The first byte of a reply's body has come."""
+
+    status: int
+
+
 class Taken(Struct, frozen=True):
     """The server answered the request that was sent last."""
 
@@ -77,6 +93,8 @@ class Taken(Struct, frozen=True):
     calls: tuple[str, ...] = ()  # those of declared tools, by name
     has_ending: bool = False
     signature: bytes = b""
+    call_count: int = 0  # of any tools
+    is_complete: bool | None = None  # the model finished by itself; None if the reply was not read
 
 
 class Erred(Struct, frozen=True):
@@ -196,8 +214,25 @@ class OwnFault(Struct, frozen=True):
     places: str
 
 
+class Chosen(Struct, frozen=True):
+    """What the client is to get: the reply to one attempt, ended or replaced by a later one's."""
+
+    first: int
+    recovered: int | None = None
+    error: Erred | None = None  # the proxy's own, in place of the server's
+
+
+class Ended(Struct, frozen=True):
+    """The last entry. `status` is the one that the client got, if it got any."""
+
+    closing: Closing
+    status: int | None = None
+    failure: Dropped | None = None
+
+
 Entry = (
     Sent
+    | Began
     | Taken
     | Erred
     | Dropped
@@ -218,6 +253,8 @@ Entry = (
     | WindowSet
     | UsageEstimated
     | OwnFault
+    | Chosen
+    | Ended
 )
 
 
@@ -229,7 +266,7 @@ class TurnRecord:
     ) -> None:
         self.id = secrets.token_hex(4)
         self.api = api
-        self.model = model
+        self.model = model[:_LONGEST_NAME]
         self.began = time()  # since the epoch
         self.entries: list[tuple[float, Entry]] = []  # each with its seconds since then
         self._start = monotonic()
@@ -274,4 +311,5 @@ def entry_for(verdict: Verdict, request: Request) -> Repaired | NearMiss:
 
 def declared_among(names: Iterable[str], request: Request) -> tuple[str, ...]:
     """Any other name is the model's own text."""
-    return tuple(name for name in names if name in request.tools.names)[:_MOST_NAMES]
+    declared = (name[:_LONGEST_NAME] for name in names if name in request.tools.names)
+    return tuple(declared)[:_MOST_NAMES]

@@ -7,6 +7,7 @@ import re
 import stat
 import sys
 from contextlib import suppress
+from contextvars import ContextVar
 from datetime import UTC, datetime
 from typing import TextIO
 
@@ -15,12 +16,14 @@ from toolmend.turn.record import fault_of
 
 logger = logging.getLogger("toolmend")
 _PLAIN = re.compile(r"[\w.,:/@-]+", re.ASCII)
+# Each request has a task of its own, so this stays set while its failure is answered and logged.
+current_turn: ContextVar[str | None] = ContextVar("current_turn", default=None)
 
 
 def log(event: str, level: int = logging.INFO, turn: str | None = None, **fields: object) -> None:
-    """`turn` is the id of the turn that the line is about."""
+    """`turn` is the id of the turn that the line is about, if not that of the current task."""
     given = {key: value for key, value in fields.items() if value is not None}
-    logger.log(level, event, extra={"fields": given, "turn": turn})
+    logger.log(level, event, extra={"fields": given, "turn": turn or current_turn.get()})
 
 
 def log_fault(event: str, error: BaseException, **fields: object) -> None:

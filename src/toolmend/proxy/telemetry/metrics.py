@@ -21,13 +21,14 @@ class Metrics:
         self.requests = {api: requests.labels(api) for api in (*APIS, OTHER)}
         self.repairs = counter("repairs", "Repaired messages.", "api", "family")
         self.near_misses = counter("near_misses", "Call markup left alone.", "api", "rule")
-        self.retries = counter("retries", "Requests sent again to the upstream.")
+        self.retries = counter("retries", "Retries after a reply without a usable call or answer.")
+        self.resends = counter("resends", "Attempts after a turn's first, of any kind.", "reason")
         self.escalations = counter("escalations", "Requests sent to the stronger model.")
         self.recoveries = counter("recoveries", "Failed attempts, by how they ended.", "outcome")
         self.recovery_tokens = counter(
             "recovery_tokens", "Tokens of all attempts, in turns that needed recovery.", "kind"
         )
-        self.upstream_errors = counter("upstream_errors", "ConnectionPool failures.", "kind")
+        self.upstream_errors = counter("upstream_errors", "Upstream failures.", "kind")
         self.server_errors = counter(
             "server_errors", "Errors that the server sent.", "api", "status", "cause"
         )

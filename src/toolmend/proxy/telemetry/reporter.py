@@ -3,15 +3,20 @@
 import logging
 import time
 from collections import deque
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from toolmend.proxy.settings import Settings
 from toolmend.proxy.telemetry.capture import Capture
-from toolmend.proxy.telemetry.logs import log
+from toolmend.proxy.telemetry.logs import current_turn, log
 from toolmend.proxy.telemetry.metrics import Metrics
+from toolmend.proxy.telemetry.tracing import Traces
+from toolmend.proxy.telemetry.turn_list import TurnList
 from toolmend.turn.record import (
+    Began,
+    Chosen,
     Concluded,
     Dropped,
+    Ended,
     Entry,
     Erred,
     Escalated,
@@ -34,14 +39,13 @@ from toolmend.turn.record import (
 )
 from toolmend.wire.causes import ServerError
 
-_MOST_RECENT = 50
+_MOST_OUTSIDE_TURNS = 20
 
 
-@dataclass(frozen=True, slots=True)
-class Logged:
-    time: float  # since the epoch
-    event: str
-    fields: dict[str, object]
+class UpstreamState(NamedTuple):
+    is_up: bool
+    words: str
+    asked_at: float  # by the monotonic clock
 
 
 class Reporter:
@@ -49,34 +53,68 @@ class Reporter:
 
     def __init__(self, settings: Settings) -> None:
         self.metrics = Metrics()
-        self.recent: deque[Logged] = deque(maxlen=_MOST_RECENT)
+        self.turns = TurnList()
+        # The latest entries of other requests, each with its time since the epoch.
+        self.outside_turns: deque[tuple[float, Entry]] = deque(maxlen=_MOST_OUTSIDE_TURNS)
+        self.upstream_state: UpstreamState | None = None  # as the status page last found it
+        self.traces = Traces(settings.trace, settings) if settings.trace else None
         self.capture = None
         if settings.capture:
             options = settings.repair_options
             self.capture = Capture(settings.capture, settings.capture_limit, options)
         self._settings = settings
 
-    def on_entry(self, record: TurnRecord, entry: Entry) -> None:
-        if isinstance(entry, Taken):
-            self._on_taken(record)
-        elif isinstance(entry, Erred | Dropped) and record.is_recovering:
-            self._on_setback(record, entry)
-        elif not isinstance(entry, Sent | Dropped):  # the first failure is told as it is delivered
-            self._tell(record.api, entry, record.id)
+    def close(self) -> None:
+        """Waits for the files that are still to be written."""
+        for writer in (self.capture, self.traces):
+            if writer:
+                writer.close()
 
-    # These are for requests that are not turns.
+    def on_entry(self, record: TurnRecord, entry: Entry) -> None:
+        match entry:
+            case Sent():
+                if entry.number:
+                    self.metrics.resends.labels(entry.reason).inc()
+            case Began() | Chosen():
+                pass
+            case Taken():
+                self._on_taken(record)
+            case Ended():
+                if entry.failure is None:
+                    self._tell_hidden_failure(record)
+            case Erred() | Dropped() if record.is_recovering:
+                self._on_setback(record, entry)
+            case Dropped():
+                pass  # the router tells of it as it answers the client
+            case _:
+                self._tell(record.api, entry, record.id)
+
+    # These are for what no turn's record holds.
 
     def server_error(self, api: str, error: ServerError) -> None:
-        self._tell(api, Erred(error.status, error.cause))
+        self._tell_unrecorded(api, Erred(error.status, error.cause))
 
     def unread(self, api: str, cause: str) -> None:
-        self._tell(api, Unread(cause))
+        self._tell_unrecorded(api, Unread(cause))
 
     def fault(self, api: str, error: Exception) -> None:
-        self._tell(api, fault_of(error))
+        self._tell_unrecorded(api, fault_of(error))
 
     def upstream_error(self, kind: str, cause: str) -> None:
-        self._tell("", Dropped(kind, cause))
+        self._tell_unrecorded("", Dropped(kind, cause))
+
+    def _tell_unrecorded(self, api: str, entry: Entry) -> None:
+        if current_turn.get() is None:
+            self.outside_turns.append((time.time(), entry))
+        self._tell(api, entry)
+
+    def _tell_hidden_failure(self, record: TurnRecord) -> None:
+        """A connection that failed before recovery, of which the client got another's reply."""
+        for _, entry in record.entries:
+            if isinstance(entry, Dropped):
+                self._tell(record.api, entry, record.id)
+            elif isinstance(entry, Retried | Escalated):
+                return
 
     def _on_taken(self, record: TurnRecord) -> None:
         """Only a turn's first fitted form that the server takes is told."""
@@ -85,7 +123,7 @@ class Reporter:
             rewrites = fitted[0].rewrites
             for rewrite in rewrites:
                 self.metrics.fits.labels(record.api, rewrite).inc()
-            self._log("fit", logging.INFO, record.id, api=record.api, rewrites=",".join(rewrites))
+            log("fit", logging.INFO, record.id, api=record.api, rewrites=",".join(rewrites))
 
     def _on_setback(self, record: TurnRecord, entry: Erred | Dropped) -> None:
         if isinstance(entry, Dropped):
@@ -98,10 +136,10 @@ class Reporter:
         metrics, settings = self.metrics, self._settings
 
         def inform(event: str, **fields: object) -> None:
-            self._log(event, logging.INFO, turn, **fields)
+            log(event, logging.INFO, turn, **fields)
 
         def warn(event: str, **fields: object) -> None:
-            self._log(event, logging.WARNING, turn, **fields)
+            log(event, logging.WARNING, turn, **fields)
 
         match entry:
             case Repaired(family, calls, tools, mends):
@@ -157,9 +195,4 @@ class Reporter:
                 inform("usage-estimated", api=api, prompt_tokens=usage.prompt)
             case OwnFault(kind, places):
                 metrics.faults.inc()
-                self._log("repair-fault", logging.ERROR, turn, api=api, error=kind, at=places)
-
-    def _log(self, event: str, level: int, turn: str | None, **fields: object) -> None:
-        given = {key: value for key, value in fields.items() if value is not None}
-        self.recent.append(Logged(time.time(), event, given))
-        log(event, level, turn=turn, **given)
+                log("repair-fault", logging.ERROR, turn, api=api, error=kind, at=places)

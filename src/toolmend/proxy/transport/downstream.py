@@ -58,6 +58,7 @@ class Downstream:
             target = request.rel_url.raw_path_qs if "://" in target else ""
         self.target = target
         self.path = target.partition("?")[0]
+        self.has_secret_in_address = False  # `target` and `path` are without it
         self._transport = request.transport
         self._takes_chunks = False
         # Each is given every piece of the reply's body, before that goes out.
@@ -67,6 +68,20 @@ class Downstream:
     def has_begun(self) -> bool:
         """Whether a reply's head has gone out."""
         return self.response is not None and self.response.prepared
+
+    @property
+    def address(self) -> str:
+        """The IP address that the client connects from."""
+        return self.request.remote or ""
+
+    @property
+    def status(self) -> int | None:
+        """That of the reply, once one has been given or begun."""
+        return None if self.response is None else self.response.status
+
+    @property
+    def reply_headers(self) -> list[tuple[str, str]]:
+        return [] if self.response is None else list(self.response.headers.items())
 
     @property
     def wants_websocket(self) -> bool:

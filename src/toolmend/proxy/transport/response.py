@@ -30,6 +30,9 @@ class UpstreamResponse:
         self.failure: UpstreamFailed | None = None  # set once reading has come to it
         # It is offered each piece that arrives when all before it have been read.
         self.tap: Callable[[bytes], bool] | None = None
+        self.untapped_size = 0  # how many bytes have come, but for those that the tap took
+        self._on_first_piece: Callable[[], None] | None = None
+        self._tee: Callable[[bytes], None] | None = None
         self._release: Callable[[], None] | None = release
         self._transport = transport
         self._watchdog = watchdog
@@ -54,6 +57,19 @@ class UpstreamResponse:
         if self.failure:
             return Ending.CUT
         return Ending.UNCERTAIN if self.ends_only_by_close else Ending.CLEAN
+
+    def on_first_piece(self, callback: Callable[[], None]) -> None:
+        """It is called at once if that piece came with the head."""
+        if self.untapped_size:
+            callback()
+        else:
+            self._on_first_piece = callback
+
+    def tee(self, listener: Callable[[bytes], None]) -> None:
+        """Give `listener` every piece of the body too. Only before the first read."""
+        self._tee = listener
+        for piece in self._unread:
+            listener(piece)
 
     async def read_head(self) -> None:
         """Raises UpstreamFailed."""
@@ -96,9 +112,14 @@ class UpstreamResponse:
         self._wake()
 
     def add(self, piece: bytes) -> None:
+        if self._tee:
+            self._tee(piece)
         if self.tap and not self._unread and self.tap(piece):
             self._watchdog.waiting_since = monotonic()
         elif piece and not self._has_ended:
+            if self._on_first_piece and not self.untapped_size:
+                self._on_first_piece()
+            self.untapped_size += len(piece)
             self._unread.append(piece)
             self._unread_size += len(piece)
             if self._unread_size > _MOST_UNREAD >= self._unread_size - len(piece):

@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+from time import monotonic
 from urllib.parse import urlsplit
 
 from multidict import CIMultiDict
@@ -9,9 +10,11 @@ from multidict import CIMultiDict
 from toolmend.proxy.headers import set_key
 from toolmend.proxy.services import Services
 from toolmend.proxy.telemetry.logs import log
+from toolmend.proxy.telemetry.reporter import UpstreamState
 from toolmend.proxy.transport.failures import UpstreamFailed, why_unreachable
 
 _PATIENCE = 3  # seconds
+_FRESH_FOR = 10  # seconds; a page that refreshes itself must not keep the server busy
 
 
 async def warn_if_unreachable(upstream: str) -> None:
@@ -30,7 +33,15 @@ async def warn_if_unreachable(upstream: str) -> None:
     log("caution", logging.WARNING, text=f"{text}; requests get 502 until it does")
 
 
-async def upstream_state(services: Services) -> tuple[bool, str]:
+async def upstream_state(services: Services) -> UpstreamState:
+    state = services.reporter.upstream_state
+    if state is None or monotonic() - state.asked_at > _FRESH_FOR:
+        is_up, words = await _ask(services)
+        state = services.reporter.upstream_state = UpstreamState(is_up, words, monotonic())
+    return state
+
+
+async def _ask(services: Services) -> tuple[bool, str]:
     """Whether it is fit for use, and how it answers when it is asked for its models."""
     upstream, settings = services.pool, services.settings
     headers: CIMultiDict[str] = CIMultiDict()
