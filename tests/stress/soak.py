@@ -4,6 +4,7 @@
 
 Each request's number decides its behaviour and is part of its reply, so a reply that is damaged, or
 that reaches another client, is caught. The upstream counts the answers that it gives to each.
+Some of the requests are whole conversations: see chains.py.
 """
 
 import asyncio
@@ -18,6 +19,7 @@ from pathlib import Path
 import aiohttp
 from aiohttp import web
 
+from tests.stress import chains
 from tests.stress.strict import read_strictly
 from tests.support.process import proxy_process
 from tests.support.render import RENDER
@@ -27,13 +29,14 @@ from tests.support.wire import WIRES, Chat, Messages, Ollama, Responses, encode
 from toolmend.check.apis import DIALECTS
 from toolmend.proxy.server import run_loop
 
-ANSWERS = {"plain": 40, "leak": 40, "retry": 8, "overflow": 2}
+ANSWERS = {"plain": 40, "leak": 40, "retry": 8, "overflow": 2, "chain": 8}
 FAULTS = {"abort": 4, "reset": 4, "stall": 0.3, "slow": 0.3, "other": 2}
 # The second refuses the developer role, and the third has no route but Chat Completions.
 TAKES_ALL, STRICT, CHAT_ONLY = MODELS = ("takes-all", "strict", "chat-only")
 MALFORMED = '<tool_call>\n{"name": "tide", "arguments": {"port": }}\n</tool_call>'
 CLIENTS, LONGEST_RUN, SILENCE = 40, 1800, 3
 ALLOWED_GROWTH_MIB = 10
+OTHER = "/other"
 
 answers_given = Counter()  # by request, until its client has checked it
 
@@ -86,8 +89,13 @@ def answer_probe(wire, body):
 async def serve(request):
     body = await request.read()
     wire = next((wire for wire in WIRES if wire.path == request.path), None)
-    if request.method != "POST" or (CHAT_ONLY.encode() in body and wire is not Chat):
+    has_route = wire is Chat or (CHAT_ONLY.encode() not in body and (wire or request.path == OTHER))
+    if request.method != "POST" or not has_route:
         return web.Response(status=404, text="404 page not found")
+    if b"previous_response_id" in body or b"item_reference" in body:
+        return error(400, "This server has no previous_response_id or item_reference.")
+    if chains.MARK.search(body):
+        return chains.answer(request, body)
     if f'"{STRICT}-'.encode() in body and b'"developer"' in body:
         return error(400, "Unexpected message role.")
     if not (named := re.search(rb"Request (\d+)\.", body)):
@@ -146,9 +154,8 @@ def check_reply(plan, status, got, broken):
             assert calls == plan.calls
 
 
-async def ask(session, ports, number):
-    plan = Plan(number)
-    path = "/other" if plan.kind == "other" else plan.wire.path
+async def ask(session, ports, plan):
+    path = OTHER if plan.kind == "other" else plan.wire.path
     url = f"http://{HOST}:{ports[plan.retries]}{path}"
     try:
         async with session.post(url, data=encode(plan.request())) as reply:
@@ -156,21 +163,34 @@ async def ask(session, ports, number):
                 reply.close()
             else:
                 check_reply(plan, reply.status, *await receive(reply, plan))
-        assert answers_given.pop(number) == 1 + (plan.kind == "retry")
+        assert answers_given.pop(plan.number) == 1 + (plan.kind == "retry")
     except AssertionError as failure:
         failure.add_note(f"{plan.wire.name}: {str(vars(plan))[:500]}")
         raise
-    return plan
 
 
-async def run_batch(ports, numbers, counts):
+async def run_batch(ports, numbers, counts, finished_chains):
     async def client(session):
         for number in numbers:
-            plan = await ask(session, ports, number)
-            counts.update([plan.kind, plan.model, plan.wire.name])
+            plan = Plan(number)
+            if plan.kind == "chain":
+                chain = chains.Chain(session, f"http://{HOST}:{ports[plan.retries]}", number)
+                counts.update([await chain.run()])
+                finished_chains[plan.retries].append(chain)
+            else:
+                await ask(session, ports, plan)
+                counts.update([plan.kind, plan.model, plan.wire.name])
 
     async with aiohttp.ClientSession() as session:
         await asyncio.gather(*(client(session) for _ in range(CLIENTS)))
+
+
+async def check_store(finished_chains):
+    async with aiohttp.ClientSession() as session:
+        kept = sum([await chain.bytes_still_kept(session) for chain in finished_chains])
+    sent = sum(chain.size for chain in finished_chains)
+    print(f"Of {sent / 2**20:.1f} MiB in chains, {kept / 2**20:.1f} MiB can still be fetched.")
+    assert 0 < kept <= chains.STORE_LIMIT
 
 
 def footprint(pid):
@@ -184,12 +204,17 @@ async def soak(total):
         web.Server(serve, handler_cancellation=True), HOST, 0, backlog=512
     )
     arguments = f"http://{HOST}:{server.sockets[0].getsockname()[1]}", "--timeout", str(SILENCE)
+    arguments += "--store-limit", str(chains.STORE_LIMIT)
+    finished_chains = [], []  # for each proxy
     with proxy_process(*arguments) as usual, proxy_process(*arguments, "--retries=1") as retrying:
         for start in range(0, total, step := total // 5):
-            await run_batch((usual.port, retrying.port), iter(range(start, start + step)), counts)
+            numbers = iter(range(start, start + step))
+            await run_batch((usual.port, retrying.port), numbers, counts, finished_chains)
             await asyncio.sleep(5)  # pooled connections expire
             marks.append([footprint(usual.pid), footprint(retrying.pid)])
             print(f"{start + step} requests: MiB and descriptors {marks[-1]}", flush=True)
+        for of_one_proxy in finished_chains:
+            await check_store(of_one_proxy)
         events = Counter(
             " ".join(line.split()[1:3]) for line in (usual.log() + retrying.log()).splitlines()
         )
