@@ -137,8 +137,10 @@ def test_a_repaired_call_is_continued_as_the_client_got_it(upstream, proxy, stre
     assert b"<tool_call>" not in server.posts[-1].body
 
 
-@stateless_servers
-@pytest.mark.parametrize("settings", [{}, {"upstream_key": "shared"}])
+@pytest.mark.parametrize(
+    ("kind", "settings"),
+    [(kind, {"upstream_key": "shared"}) for kind in KINDS] + [(OLLAMA, {}), (CHAT_ONLY, {})],
+)
 def test_no_key_reaches_anothers_turns(upstream, proxy, kind, settings):
     server, port = ResponsesServer(upstream, kind), proxy(**settings)
     first = turn(port, "Secret", headers=ANN)

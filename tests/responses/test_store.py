@@ -20,7 +20,7 @@ ANN, BOB = Owner("ann", "here"), Owner("bob", "here")
 
 
 def keep(store, name, conversation, owner=ANN):
-    turn = FinishedTurn(name, b"{}", {f"item-{name}": conversation[-1]}, ServersCopy.NONE)
+    turn = FinishedTurn(name, b"{}", {f"item-{name}": conversation[-1]}, ServersCopy.SAME)
     return store.keep(owner, turn, conversation)
 
 
@@ -106,7 +106,7 @@ def test_any_sequence_stays_in_bounds_and_gives_each_its_own_conversation(steps,
         assert store.size <= limit
     now[0] += LONGEST_IDLE + 1
     store.drop_idle()
-    assert store.size == 0
+    assert store.size == 0 and not any(store.is_anothers(BOB, name) for _, name in told)
 
 
 HOSTILE = st.lists(

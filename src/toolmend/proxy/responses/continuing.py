@@ -11,6 +11,7 @@
 import re
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from functools import partial
 from urllib.parse import quote
 
 from toolmend.fit.remedies import is_refusal
@@ -21,7 +22,7 @@ from toolmend.proxy.interception import ErrorHolder
 from toolmend.proxy.responses import errors
 from toolmend.proxy.responses.echoing import EchoingClient
 from toolmend.proxy.responses.keeping import Sweeper, TurnKeeper
-from toolmend.proxy.responses.owners import owner_of
+from toolmend.proxy.responses.owners import may_ask_server, owner_of
 from toolmend.proxy.responses.resolving import Resolution, resolve
 from toolmend.proxy.responses.store import TurnStore
 from toolmend.proxy.services import Services
@@ -32,7 +33,6 @@ from toolmend.servers.questions import Question, get
 from toolmend.turn.policy import Route
 from toolmend.wire.causes import Cause, ServerError
 from toolmend.wire.jsonio import Unreadable, as_object
-from toolmend.wire.own_ids import is_own_id
 from toolmend.wire.responses import RESPONSES
 from toolmend.wire.responses.continuation import Continuation, read_continuation
 
@@ -86,7 +86,8 @@ class Continuations:
     async def _server_may_know(
         self, client: Downstream, came: Incoming, resolution: Resolution
     ) -> bool:
-        if any(map(is_own_id, resolution.unknown)):
+        may_ask = partial(may_ask_server, self._settings, self._store, owner_of(client))
+        if not all(map(may_ask, resolution.unknown)):
             return False
         if not resolution.unknown_previous:
             return True

@@ -8,13 +8,12 @@ from toolmend.proxy.delivery import JSON
 from toolmend.proxy.interception import ErrorHolder
 from toolmend.proxy.passing import pass_other
 from toolmend.proxy.responses import errors
-from toolmend.proxy.responses.owners import owner_of
+from toolmend.proxy.responses.owners import may_ask_server, owner_of
 from toolmend.proxy.responses.store import ServersCopy, TurnStore
 from toolmend.proxy.services import Services
 from toolmend.proxy.transport.downstream import Downstream, Head
 from toolmend.wire.causes import Cause
 from toolmend.wire.jsonio import dumps
-from toolmend.wire.own_ids import is_own_id
 from toolmend.wire.responses import RESPONSES
 
 _NO_SOCKET = "toolmend: neither the server nor the proxy has Responses over WebSocket; use HTTP"
@@ -52,9 +51,11 @@ class OtherRoutes:
     async def _serve_response(
         self, client: Downstream, headers: CIMultiDict[str], response_id: str
     ) -> None:
-        kept = self._store.response(owner_of(client), response_id)
+        owner = owner_of(client)
+        kept = self._store.response(owner, response_id)
         if kept is None:
-            if is_own_id(response_id) or await self._is_missing_upstream(
+            may_ask = may_ask_server(self._services.settings, self._store, owner, response_id)
+            if not may_ask or await self._is_missing_upstream(
                 client, headers, unless_named=response_id
             ):
                 errors.unknown_response(client, response_id)

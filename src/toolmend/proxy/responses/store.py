@@ -16,7 +16,8 @@ from enum import Enum, auto
 LONGEST_IDLE = 24 * 60 * 60  # seconds since a turn was last named
 MOST_RETIRED = 4096
 # What Python needs around each thing that is kept, in bytes.
-_LINK_COST, _NAME_COST, _TURN_COST = 300, 400, 700
+_LINK_COST, _NAME_COST, _TURN_COST = 300, 600, 900
+_KINDS = ("response", "item")
 _SHORTEST_SAFE_ID = 16  # characters after the prefix; Ollama's ids have six digits at most
 
 
@@ -34,6 +35,9 @@ class Owner:
 
     keys: str
     address: str
+
+
+_NOBODY = Owner("", "")
 
 
 @dataclass(frozen=True, slots=True)
@@ -56,6 +60,7 @@ class KeptTurn:
     turn: FinishedTurn
     last: _Link | None
     names: list[bytes]
+    maker: bytes  # a digest of its owner's keys
     used_at: float
 
     def conversation(self) -> list[bytes]:
@@ -75,6 +80,7 @@ class TurnStore:
         self._turns: OrderedDict[KeptTurn, None] = OrderedDict()  # the longest unused is first
         self._links: dict[tuple[_Link | None, bytes], _Link] = {}
         self._named: dict[bytes, KeptTurn] = {}  # by its own name, and by each of its items'
+        self._on_server: dict[bytes, KeptTurn] = {}  # likewise, but by names that have no owner
         # Names that a client may still hold for another turn, so that none can be given them.
         self._retired: OrderedDict[bytes, None] = OrderedDict()
 
@@ -89,7 +95,7 @@ class TurnStore:
         if _cost(turn) + sum(map(len, conversation)) + _LINK_COST * len(conversation) > self._limit:
             self.disown(owner, turn)
             return False
-        kept = KeptTurn(turn, self._linked(conversation), names, self._clock())
+        kept = KeptTurn(turn, self._linked(conversation), names, _maker(owner), self._clock())
         self._turns[kept] = None
         self.size += _cost(turn)
         for name in names:
@@ -97,6 +103,7 @@ class TurnStore:
                 self._retire(name)  # nothing shows which of the two turns a client means by it
             else:
                 self._named[name] = kept
+        self._on_server |= dict.fromkeys(_names_on_server(turn), kept)
         while self.size > self._limit:
             self.drop(next(iter(self._turns)))
         return True
@@ -112,6 +119,11 @@ class TurnStore:
     def turn_with_item(self, owner: Owner, item_id: str) -> KeptTurn | None:
         return self._used(_name(owner, "item", item_id))
 
+    def is_anothers(self, owner: Owner, given_id: str) -> bool:
+        """Whether the server may have this id from a kept turn that another key made."""
+        found = (self._on_server.get(_name(_NOBODY, kind, given_id)) for kind in _KINDS)
+        return any(kept and kept.maker != _maker(owner) for kept in found)
+
     def drop(self, kept: KeptTurn) -> None:
         del self._turns[kept]
         self.size -= _cost(kept.turn)
@@ -120,6 +132,9 @@ class TurnStore:
                 del self._named[name]
                 if is_guessable(given):  # and so likely to be given out again
                     self._retire(name)
+        for name in _names_on_server(kept.turn):
+            if self._on_server.get(name) is kept:
+                del self._on_server[name]
         link = kept.last
         while link:
             link.users -= 1
@@ -164,6 +179,14 @@ class TurnStore:
 
 def is_guessable(given_id: str) -> bool:
     return len(given_id.split("_", 1)[-1]) < _SHORTEST_SAFE_ID
+
+
+def _maker(owner: Owner) -> bytes:
+    return hashlib.sha256(owner.keys.encode()).digest()
+
+
+def _names_on_server(turn: FinishedTurn) -> list[bytes]:
+    return [] if turn.servers_copy is ServersCopy.NONE else _names(_NOBODY, turn)
 
 
 def _names(owner: Owner, turn: FinishedTurn) -> list[bytes]:

@@ -10,11 +10,11 @@ from typing import Any
 import msgspec
 
 from toolmend.wire.jsonio import Object, Unreadable, as_object, as_text, encoded, lenient_loads
-from toolmend.wire.large_json import READ_AT_ONCE, count_in_steps
+from toolmend.wire.large_json import count_in_steps
 from toolmend.wire.responses.to_chat import PREVIOUS, SERVER_FIELDS, kind_of
 
-# Past this, the items of a large body are not told apart, which bounds the work and the memory.
-_MOST_COMMAS = 500_000
+# Past this, the input's items are not told apart, which bounds the work and the memory.
+_MOST_COMMAS = 100_000
 _NOT_READ = (ValueError, RecursionError, msgspec.DecodeError)
 _NULL = msgspec.Raw(b"null")
 
@@ -101,4 +101,4 @@ def _opening(value: msgspec.Raw) -> bytes:
 
 
 def _is_too_long(items: msgspec.Raw) -> bool:
-    return len(items) > READ_AT_ONCE and count_in_steps(items, b",") > _MOST_COMMAS
+    return len(items) > 2 * _MOST_COMMAS and count_in_steps(items, b",") > _MOST_COMMAS
