@@ -9,12 +9,17 @@ from tests.agents.scripts import json_call
 from tests.responses.servers import post, turn
 from tests.responses.test_search import SEARCH, ask, function
 from tests.support.servers import MODEL, llama_server, ollama_server
-from tests.support.wire import Responses
+from tests.support.upstream import send
+from tests.support.wire import Responses, typed_events
 
 pytestmark = pytest.mark.servers
 
 CALL = json_call("tide", {"port": "Oban"})
-SCRIPT = {"": "I was told nothing.", "HARBOUR_1": CALL, "RIVER_7": "High water is at noon."}
+SCRIPT = {
+    "": "I was told nothing.",
+    "HARBOUR_1": f"Let me look.\n{CALL}",
+    "RIVER_7": "High water is at noon.",
+}
 TOOL = function(Responses) | {
     "parameters": {"type": "object", "properties": {"port": {"type": "string"}}}
 }
@@ -49,6 +54,15 @@ def test_a_chain_reaches_the_model_on_the_servers_own_route(url, proxy, caplog, 
         **fields,
     )
     assert not [record for record in caplog.records if record.msg in ("fit", "server-error")]
+
+
+def test_the_text_before_a_streamed_call_can_be_named(url, proxy):
+    port, asked = proxy(upstream=url), {"role": "user", "content": "Ask HARBOUR_1."}
+    request = {"model": MODEL, "input": [asked], "tools": [TOOL], "stream": True}
+    events = typed_events(send(port, "POST", Responses.path, json.dumps(request)).read())
+    message = next(event["item"] for event in events if "item" in event)
+    assert message["type"] == "message"
+    turn(port, [asked, {"type": "item_reference", "id": message["id"]}, asked], model=MODEL)
 
 
 def test_an_unknown_id_is_never_answered(url, proxy):

@@ -132,6 +132,17 @@ def test_items_count_though_the_last_frame_leaves_them_out():
     assert reader.feed(typed("response.completed", response={"id": "r"}))["output"] == [item]
 
 
+@pytest.mark.parametrize(("deltas", "texts"), [(2, ["So, So, "]), (20_000, [])])
+def test_a_message_that_the_server_never_finishes_is_kept_unless_it_is_long(deltas, texts):
+    reader, output = ResponseReader(10**6), [{"type": "reasoning"}, {"type": "function_call"}]
+    reader.feed(typed("response.output_item.added", item={"type": "message", "id": "a"}))
+    reader.feed(typed("response.output_text.delta", delta="So, ") * deltas)
+    response = reader.feed(typed("response.completed", response={"output": output}))
+    first, *messages, last = reader.conversation_items(response)
+    assert [first, last] == output
+    assert [(m["id"], m["content"][0]["text"]) for m in messages] == [("a", t) for t in texts]
+
+
 @pytest.mark.parametrize("sent", [b"data: " + b"x" * 200, Responses.whole("x" * 200)])
 def test_the_reader_holds_no_more_than_it_may(sent):
     reader = ResponseReader(100)

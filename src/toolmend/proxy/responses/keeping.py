@@ -79,8 +79,7 @@ class TurnKeeper:
         resolution = self._resolution
         if resolution.unknown_previous and response.get(PREVIOUS) != resolution.unknown_previous:
             log("caution", logging.WARNING, text=_MAYBE_IGNORED)
-        streamed = self._reader.streamed_items
-        turn, output = finished_turn(response, streamed, was_resolved=self.was_resolved)
+        turn, output = finished_turn(response, self._reader, was_resolved=self.was_resolved)
         # After an unknown id, only the server has the whole conversation.
         if not (self._wants_keeping and turn.id) or resolution.unknown:
             self._store.disown(self._owner, turn)

@@ -3,9 +3,10 @@
 from dataclasses import dataclass, field
 
 from toolmend.proxy.responses.store import FinishedTurn, Owner, ServersCopy, TurnStore
-from toolmend.wire.jsonio import Object, as_text, encoded, objects_in
+from toolmend.wire.jsonio import Object, as_text, encoded
 from toolmend.wire.own_ids import is_own_id
 from toolmend.wire.responses.continuation import Continuation
+from toolmend.wire.responses.sent import ResponseReader
 from toolmend.wire.responses.to_chat import PREVIOUS
 
 
@@ -44,13 +45,13 @@ def resolve(store: TurnStore, owner: Owner, asked: Continuation, own: list[bytes
 
 
 def finished_turn(
-    response: Object, streamed_items: list[Object], *, was_resolved: bool
+    response: Object, reader: ResponseReader, *, was_resolved: bool
 ) -> tuple[FinishedTurn, list[bytes]]:
     """With the items that it adds to the conversation."""
-    output = objects_in(response.get("output"))
+    output = reader.conversation_items(response)
     written = list(map(encoded, output))
     # A client may have taken an id from an item's own frame, where a server may give another.
-    by_id = {as_text(item.get("id")): encoded(item) for item in streamed_items}
+    by_id = {as_text(item.get("id")): encoded(item) for item in reader.streamed_items}
     by_id |= {as_text(item.get("id")): data for item, data in zip(output, written, strict=True)}
     by_id.pop("", None)
     response_id = as_text(response.get("id"))
