@@ -14,7 +14,7 @@ def owner_of(client: Downstream) -> Owner:
     if not (given := headers.get("Authorization", "")).lower().startswith("bearer "):
         keys.add(given)
     # A client can write X-Forwarded-For itself, but only ever in addition to its real address.
-    address = [client.request.remote, *headers.getall("X-Forwarded-For", ())]
+    address = [client.address, *headers.getall("X-Forwarded-For", ())]
     return Owner(ascii(sorted(keys - {""})), ascii(address))
 
 
