@@ -42,3 +42,12 @@ def is_loopback(host: str) -> bool:
 
 def is_same_origin(one: str, other: str) -> bool:
     return urlsplit(one)[:2] == urlsplit(other)[:2]
+
+
+def other_spellings(path: str, usual: str) -> list[str]:
+    """What a path may mean if its `/v1` is missing, doubled or misplaced. `usual` is its ending."""
+    bare = usual.removeprefix("/v1")
+    prefix = path.removesuffix(bare).rstrip("/")
+    while prefix.endswith("/v1"):
+        prefix = prefix.removesuffix("/v1").rstrip("/")
+    return [other for other in dict.fromkeys((prefix + usual, prefix + bare)) if other != path]

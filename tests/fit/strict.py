@@ -50,11 +50,15 @@ class StrictServer:
 
     @property
     def probes(self):
-        return [sent.json for sent in self.upstream.requests if _is_probe(sent.json)]
+        return [sent.json for sent in self._posts if _is_probe(sent.json)]
 
     @property
     def tries(self):
-        return [sent for sent in self.upstream.requests if not _is_probe(sent.json)]
+        return [sent for sent in self._posts if not _is_probe(sent.json)]
+
+    @property
+    def _posts(self):
+        return [sent for sent in self.upstream.requests if sent.method == "POST"]
 
     def ask(self, port, request, path=Chat.path):
         """Gives the status and the body. `tries` and `probes` then hold this request's."""
@@ -63,7 +67,7 @@ class StrictServer:
             return reply.status, reply.read()
 
     def _answer(self, exchange):
-        request = exchange.received.json
+        request = json.loads(exchange.received.body or b"{}")
         try:
             if exchange.received.target != Chat.path:
                 raise Refusal("File Not Found", 404)

@@ -5,6 +5,7 @@ import json
 from toolmend.fit.fitted import Amendments, Fitted
 from toolmend.fit.forms import RequestForms
 from toolmend.fit.rewrites.table import FitPlan, Rewrite
+from toolmend.wire.codec import ApiName
 
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
@@ -44,7 +45,7 @@ def chat(*messages, **fields):
 
 
 def form(request, *rewrites, api="chat", **amendments):
-    came = Fitted(api, json.dumps(request).encode(), bool(request.get("stream")))
+    came = Fitted(ApiName(api), json.dumps(request).encode(), bool(request.get("stream")))
     return RequestForms(came, Amendments(**amendments)).form(FitPlan.of(*map(Rewrite, rewrites)))
 
 

@@ -112,7 +112,7 @@ def test_events_keep_their_order_when_some_skip_the_buffer(upstream, proxy, monk
     assert any(skipped) == (version == "1.1")
 
 
-def test_no_keep_alive_when_nothing_is_held_and_no_limit_on_a_slow_reply(upstream, proxy):
+def test_no_keep_alive_without_fitting_and_no_limit_on_a_slow_reply(upstream, proxy):
     events = Chat.stream(["Word "] * 12)
 
     def trickle(exchange):
@@ -122,7 +122,8 @@ def test_no_keep_alive_when_nothing_is_held_and_no_limit_on_a_slow_reply(upstrea
             exchange.events(event)
 
     upstream.scripts = [trickle]
-    assert ask(proxy(keep_alive=0.01, timeout=1), stream=True).read() == b"".join(events)
+    port = proxy(keep_alive=0.01, timeout=1, fit="off")
+    assert ask(port, stream=True).read() == b"".join(events)
 
 
 @pytest.mark.parametrize("path", [Chat.path, "/other"])

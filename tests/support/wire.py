@@ -3,6 +3,7 @@
 import json
 import re
 from dataclasses import dataclass, field
+from itertools import dropwhile
 
 USAGE = {"prompt_tokens": 11, "completion_tokens": 7, "total_tokens": 18}
 DONE = b"data: [DONE]\n\n"
@@ -100,7 +101,8 @@ class Chat:
         *data, last = data_of(body)
         assert last == "[DONE]"
         seen, calls, role = Seen(), [], ""
-        for chunk in map(json.loads, data):
+        is_keep_alive = lambda c: c["id"] == "" and c["choices"][0]["delta"] == {}  # noqa: E731
+        for chunk in dropwhile(is_keep_alive, map(json.loads, data)):
             assert (chunk["id"], chunk["object"]) == ("c1", "chat.completion.chunk")
             seen.usage = chunk.get("usage") or seen.usage
             for choice in (c for c in chunk["choices"] if c["index"] == index):

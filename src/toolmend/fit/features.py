@@ -88,6 +88,7 @@ class Feature(StrEnum):
     LARGE_BOUND = auto()
     BARE_TOOL = auto()
     NULL_IN_TOOL = auto()
+    RESULT_LAST = auto()  # the one that a conversation loses again, at a user's message
 
 
 _NEIGHBOURS = {
@@ -164,6 +165,7 @@ def _of_roles(messages: Messages) -> Iterator[Feature]:
         Feature.LATE_SYSTEM: any(role in rest for role in SYSTEM_ROLES),
         Feature.DIALOGUE: "assistant" in rest and "tool" not in rest,  # CALLS covers it
         Feature.ASSISTANT_FIRST: rest[:1] != ["user"],
+        Feature.RESULT_LAST: [role for role in rest if role not in SYSTEM_ROLES][-1:] == ["tool"],
     }
     yield from (feature for feature, is_present in present.items() if is_present)
     yield from (_NEIGHBOURS[pair] for pair in _NEIGHBOURS.keys() & pairwise(rest))

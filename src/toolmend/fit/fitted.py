@@ -33,6 +33,16 @@ class Fitted:
     rewrites: tuple[str, ...] = ()
     tools_in_prompt: bool = False
     held_to_schema: bool = False
+    has_own_limit: bool = False  # on its output, where the client named none
+    model: str | None = None  # if not the client's
+
+
+@dataclass(frozen=True)
+class WindowRequest:
+    """What a request asks of Ollama's own route."""
+
+    size: int | None  # tokens; None leaves the server its default
+    refuses_cut: bool  # a prompt that is too long is an error
 
 
 # Reasons that the server will explain better than a log line could.

@@ -3,19 +3,23 @@
 from dataclasses import replace
 
 from toolmend.fit.bodies import read_body, write_body
-from toolmend.fit.fitted import TRANSLATED, Amendments, Fitted, Unfittable
+from toolmend.fit.fitted import TRANSLATED, Amendments, Fitted, Unfittable, WindowRequest
+from toolmend.fit.rewrites.fields import LIMIT_FIELDS
 from toolmend.fit.rewrites.history import short_ids
 from toolmend.fit.rewrites.prompted import force_call
 from toolmend.fit.rewrites.table import AS_IT_CAME, FitPlan, Rewrite
-from toolmend.wire.chat.content import said, without
+from toolmend.wire.chat.content import only, said, without
 from toolmend.wire.codec import ApiName
-from toolmend.wire.jsonio import Object, as_object, encoded
-from toolmend.wire.ollama.from_chat import chat_to_ollama, is_loose
+from toolmend.wire.jsonio import Object, as_count, as_object, encoded
+from toolmend.wire.ollama.from_chat import chat_to_ollama, for_ollama_route, is_loose
 from toolmend.wire.ollama.to_chat import for_chat_route
 from toolmend.wire.registry import APIS
 from toolmend.wire.responses.to_chat import input_items, needs_stored_state
 
 _WITH_USAGE = {"include_usage": True}
+_MOVES = {ApiName.CHAT: Rewrite.VIA_CHAT, ApiName.OLLAMA: Rewrite.VIA_OLLAMA}
+# For a translated request that names none. Without one, mlx-lm stops after 512 tokens.
+_GENEROUS_LIMIT = 32_768
 
 
 def asking_for_usage(request: Fitted) -> Fitted | None:
@@ -35,6 +39,7 @@ class RequestForms:
         self.api = came.api
         self.came, self._amendments = came, amendments
         self.is_for_ollama = False  # set once the server is known to be one
+        self.window: WindowRequest | None = None  # with one, every form goes to Ollama's route
         self.streamed = came.streamed and not amendments.whole
         self._given = read_body(came.body)
         history = self._given.get("input" if self.api == ApiName.RESPONSES else "messages")
@@ -73,51 +78,45 @@ class RequestForms:
             return request | {"input": input_items(request) + list(map(_as_item, added))}
         return request | {"messages": request["messages"] + added} if added else request
 
+    @property
+    def for_probes(self) -> Object:
+        """The fields that say which model is loaded, and how."""
+        request = self.request if self.api == ApiName.OLLAMA else only(self.request, "model")
+        return _with_window(request, self.window)
+
     def route(self, plan: FitPlan) -> ApiName:
         """The API that a rewritten request goes out on. Ollama reads options on its own only."""
-        return (
-            ApiName.OLLAMA
-            if self.api == ApiName.OLLAMA and Rewrite.VIA_CHAT not in plan
-            else ApiName.CHAT
-        )
+        stays = self.api == ApiName.OLLAMA and Rewrite.VIA_CHAT not in plan
+        return ApiName.OLLAMA if stays or self.window else ApiName.CHAT
 
     def rewritten(self, plan: FitPlan) -> tuple[Object, list[Rewrite]]:
         """In the Chat form, with the rewrites that changed something."""
-        request, applied = self._rewritten(plan)
-        # Ollama takes a request's stop strings in place of the model's own, and not beside them.
-        is_ollama = self.is_for_ollama or self.route(plan) is ApiName.OLLAMA
-        if is_ollama and "stop" in request and not self.chat.get("stop"):
-            request = without(request, "stop")
-        return request, applied
-
-    def _rewritten(self, plan: FitPlan) -> tuple[Object, list[Rewrite]]:
         if not self.streamed:
             plan = FitPlan(plan.rewrites - {Rewrite.UNSTREAMED}, plan.dropped_fields)
-        if self.route(plan) == self.api:
-            return plan.apply(self.chat)
-        chat = self.chat
-        if self.api == ApiName.OLLAMA:
-            chat = for_chat_route(chat | {"messages": short_ids(chat["messages"])})
-        if self.streamed:
-            chat = chat | {"stream": True, "stream_options": _WITH_USAGE}
-        request, applied = plan.apply(chat)
-        return request, [Rewrite.VIA_CHAT, *applied]
+        route = self.route(plan)
+        request, applied = plan.apply(self.chat if route == self.api else self._moved_to(route))
+        # Ollama takes a request's stop strings in place of the model's own, and not beside them.
+        is_ollama = self.is_for_ollama or route is ApiName.OLLAMA
+        if is_ollama and request.get("stop") and not self.chat.get("stop"):
+            request = without(request, "stop")
+        return request, applied if route == self.api else [_MOVES[route], *applied]
 
     def form(self, plan: FitPlan) -> Fitted:
-        if not plan:
+        if not (plan or self.window):
             if self.request is self._given:
                 return self.came
-            return Fitted(self.api, write_body(self.request), self.streamed)
-        if self.asks_for_usage and plan == FitPlan.dropping(["stream_options"]):
-            return RequestForms(self.came, replace(self._amendments, want_usage=False)).form(
-                AS_IT_CAME
-            )
+            body = write_body(self.request)
+            return Fitted(self.api, body, self.streamed, model=self._amendments.model)
+        if self.asks_for_usage and plan == FitPlan.dropping(["stream_options"]) and not self.window:
+            unasked = replace(self._amendments, want_usage=False)
+            return RequestForms(self.came, unasked).form(AS_IT_CAME)
         if self.needs_stored_state:
             raise Unfittable("stored-state")
         request, applied = self.rewritten(plan)
-        if (api := self.route(plan)) == ApiName.OLLAMA:
-            request = chat_to_ollama(request)
-            applied += [Rewrite.OLLAMA_FORM] if is_loose(self.request) else []
+        api = self.route(plan)
+        has_own_limit = bool(request.get("max_tokens")) and self._lacks_limit
+        if api is ApiName.OLLAMA:
+            request = self._for_ollama(request, applied)
         if not applied:
             return self.form(AS_IT_CAME)
         return Fitted(
@@ -128,7 +127,40 @@ class RequestForms:
             tools_in_prompt=Rewrite.DESCRIBE_TOOLS in applied,
             held_to_schema=Rewrite.CALL_SCHEMA in applied
             and "response_format" not in plan.dropped_fields,
+            has_own_limit=has_own_limit,
+            model=self._amendments.model,
         )
+
+    @property
+    def _lacks_limit(self) -> bool:
+        options = as_object(self.chat.get("options"))
+        return not only(self.chat, *LIMIT_FIELDS) and not as_count(options.get("num_predict"))
+
+    def _moved_to(self, route: ApiName) -> Object:
+        chat = self.chat
+        if self.api == ApiName.OLLAMA:
+            chat = for_chat_route(chat | {"messages": short_ids(chat["messages"])})
+        if route is ApiName.CHAT and self._lacks_limit:
+            chat = chat | {"max_tokens": _GENEROUS_LIMIT}
+        return chat | {"stream": True, "stream_options": _WITH_USAGE} if self.streamed else chat
+
+    def _for_ollama(self, chat: Object, applied: list[Rewrite]) -> Object:
+        """Adds what it does to `applied`."""
+        if self.api != ApiName.OLLAMA:
+            request = for_ollama_route(chat, self.api)
+        else:
+            request = chat_to_ollama(chat)
+            applied += [Rewrite.OLLAMA_FORM] if is_loose(self.request) else []
+        applied += [Rewrite.WINDOW] if self.window else []
+        return _with_window(request, self.window)
+
+
+def _with_window(request: Object, window: WindowRequest | None) -> Object:
+    if window and window.size:
+        request = request | {
+            "options": as_object(request.get("options")) | {"num_ctx": window.size}
+        }
+    return request | {"truncate": False} if window and window.refuses_cut else request
 
 
 def _as_item(message: Object) -> Object:

@@ -144,8 +144,11 @@ def explained(
     if added_format and is_about_format:
         scope = traits.with_tools() & traits.with_values(["tool_choice"])
         yield Remedy(FitPlan.dropping(["response_format"]), scope)
+    # llama.cpp parses the end of its own prompt when it runs one, so no rendered probe shows this.
+    if error.cause is Cause.TEMPLATE_REFUSED and error.message.startswith("Failed to parse input"):
+        yield Remedy(FitPlan.of(Rewrite.USER_LAST), traits.with_features(Feature.RESULT_LAST))
     for cure in _FOR_CAUSE.get(error.cause, ()):
-        yield Remedy(cure, _scope_of(error.cause, traits))
+        yield Remedy(cure, scope_of(error.cause, traits))
     if error.cause in (Cause.UNSUPPORTED_FIELD, Cause.OTHER):
         yield from _for_fields(error, sent, traits)
 
@@ -160,11 +163,11 @@ def guesses(error: ServerError, *, probed: bool) -> Iterator[FitPlan]:
 def scope_of_guess(cure: FitPlan, traits: RequestTraits) -> Scope:
     scope = traits.alike() & traits.with_values(cure.dropped_fields)
     if Rewrite.OUTPUT_LIMIT in cure:
-        return scope & _scope_of(Cause.OUTPUT_LIMIT, traits)
+        return scope & scope_of(Cause.OUTPUT_LIMIT, traits)
     return scope
 
 
-def _scope_of(cause: Cause, traits: RequestTraits) -> Scope:
+def scope_of(cause: Cause, traits: RequestTraits) -> Scope:
     with_any_tools = traits.with_features(Feature.TOOLS)
     match cause:
         case Cause.SCHEMA_REFUSED:

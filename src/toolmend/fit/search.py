@@ -6,7 +6,7 @@ from functools import reduce
 from operator import or_
 
 from toolmend.fit.features import Feature
-from toolmend.fit.fitted import Fitted
+from toolmend.fit.fitted import Fitted, WindowRequest
 from toolmend.fit.forms import RequestForms
 from toolmend.fit.remedies import (
     HARMLESS,
@@ -75,7 +75,13 @@ class FormSearch:
     @property
     def owes_original(self) -> bool:
         """If nothing helps, the client must get what it would have got without fitting."""
-        return not self.forced and all(form.rewrites for form in self._tried)
+        # In Ollama's default window it would be cut, and cost every client its cache.
+        return not (self.forced or self.forms.window) and all(form.rewrites for form in self._tried)
+
+    def ask_for(self, window: WindowRequest) -> None:
+        self.forms.window = window
+        if self.forms.translates:
+            self.forced |= VIA_CHAT
 
     def count_as_sent(self, form: Fitted) -> None:
         """For a first form that was sent before the request was read."""
@@ -100,7 +106,7 @@ class FormSearch:
 
     def leave_route(self, error: ServerError) -> None:
         """Messages and Responses are rewritten only as Chat. Ollama's route is left if missing."""
-        if self._tried[-1].api is ApiName.CHAT:
+        if self._tried[-1].api is ApiName.CHAT or self.forms.window:
             return
         if error.cause is Cause.UNKNOWN_ROUTE:
             self.found.append(Remedy(VIA_CHAT | HARMLESS, EVERY_REQUEST))

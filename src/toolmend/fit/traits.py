@@ -98,8 +98,7 @@ class RequestTraits:
 
     def alike(self) -> Scope:
         """For a refusal whose cause is not known: this request, and the turns that follow it."""
-        # A dialogue is no longer called that once it has a call.
-        features = Scope(self.features - {Feature.DIALOGUE})
+        features = Scope(self.features - {Feature.DIALOGUE, Feature.RESULT_LAST})  # these go again
         settings = self.with_values(("stream", "tool_choice", "response_format"))
         return features & self.with_tools() & self.with_kinds() & settings
 

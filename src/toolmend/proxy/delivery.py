@@ -2,15 +2,17 @@
 
 Three parties use a live stream: the relay, whose steps may run on a thread, the tap, and the
 keep-alive timer. The last two run on the loop, and leave it alone while `_is_stepping` is set.
+A stream's ending waits until the planner has decided, and with that has learnt from the turn.
 Each write is awaited before the next read, so a slow client slows the upstream.
 """
 
 import asyncio
+import dataclasses
 from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass
 from enum import Enum, auto
-from functools import cached_property, partial
+from functools import partial
 from time import monotonic
 
 from msgspec.structs import replace
@@ -18,6 +20,7 @@ from multidict import CIMultiDict
 
 from toolmend.fit.fitted import Fitted
 from toolmend.proxy.compute import Workload, compute
+from toolmend.proxy.pacing import Pacing
 from toolmend.proxy.services import Services
 from toolmend.proxy.telemetry.reporter import Reporter
 from toolmend.proxy.transport.downstream import Downstream, Head
@@ -33,8 +36,9 @@ from toolmend.reply.translated import (
     writable,
 )
 from toolmend.reply.whole import with_usage
+from toolmend.turn.policy import FitMode
 from toolmend.turn.steps import Attempt, Deliver, Send
-from toolmend.wire.causes import ServerError
+from toolmend.wire.causes import Cause, ServerError
 from toolmend.wire.codec import Api, Writer
 from toolmend.wire.events import Turn
 from toolmend.wire.framing import EVENTS, LINES
@@ -50,7 +54,7 @@ class Phase(Enum):
     """What the client has been sent."""
 
     NOTHING_SENT = auto()  # so it can still get any status
-    HEAD_SENT = auto()  # of a stream, which the frames of any attempt can follow
+    HEAD_SENT = auto()  # of a stream, and perhaps keep-alives. Any attempt's frames can follow
     SERVER_FRAMES = auto()  # of one attempt, which only that attempt's stream can continue
     OWN_FRAMES = auto()  # which only the writer can continue
     DONE = auto()
@@ -96,17 +100,19 @@ class Delivery:
         self._request = request
         self._phase = Phase.NOTHING_SENT
         self._awaited: Send | None = None  # until the planner has decided
+        self._writer: Writer | None = None
         self._stream: LiveStream | None = None
         self._head: Head | None = None  # for the stream, until it has gone out
         self._ending = b""  # the stream's last bytes, which wait for the planner's decision
         self._is_stepping = False
-        self._written_at = monotonic()
-        self._held_since = self._held_for = 0.0
+        self._is_decided = False  # the planner has said what the client gets
+        self._pacing = Pacing(services.settings.keep_alive)
         self._keep_alive_write: asyncio.Task[None] | None = None
 
-    @cached_property
+    @property
     def writer(self) -> Writer:
-        return self._api.writer(self._request)
+        self._writer = self._writer or self._api.writer(self._request)
+        return self._writer
 
     @property
     def has_begun(self) -> bool:
@@ -119,6 +125,19 @@ class Delivery:
 
     def await_reply(self, send: Send) -> None:
         self._awaited = send
+        if send.form.model and send.is_live and self._phase is not Phase.OWN_FRAMES:
+            self._writer = self._api.writer(
+                dataclasses.replace(self._request, model=send.form.model)
+            )
+
+    async def open(self, head: Head) -> None:
+        """Send a stream's head before any of its frames has come."""
+        self._head = head
+        await self._write(b"", Phase.HEAD_SENT)
+
+    def expect(self, head: Head) -> None:
+        """A stream has begun upstream. A keep-alive that opens the client's goes with this head."""
+        self._head = head
 
     async def begin(self, stream: LiveStream, head: Head, *, at_once: bool) -> None:
         """Unless `at_once`, the head waits for the first bytes, so it can still be an error's."""
@@ -128,7 +147,7 @@ class Delivery:
 
     def set_aside(self) -> None:
         """The stream was a refusal, of which the client has got nothing."""
-        self._stream = None
+        self._stream = self._head = None
 
     async def copy(self, response: UpstreamResponse, start: bytes) -> None:
         self._phase = Phase.DONE
@@ -143,33 +162,33 @@ class Delivery:
             if not (stream.is_one_step(data) and workload_of(stream).is_light):
                 return False
             out = stream.feed(data)
-            self._time_hold(stream)
+            self._pacing.note_holding(stream.is_holding)
         if out:
             client.write_now(out)
-            self._written_at = monotonic()
+            self._pacing.note_output()
         return True
 
     async def step(self, stream: LiveStream, work: Callable[[], bytes], size: int = 0) -> None:
         """Do some work on the stream, which brings `size` new bytes, and send what that frees."""
         self._is_stepping = True
         out = await compute(workload_of(stream, size), work)
-        if self._awaited and stream.has_ended and not stream.is_paused:
+        if not self._is_decided and stream.has_ended and not stream.is_paused:
             self._ending += out
         else:
             await self._send_all(stream, out)
         self._is_stepping = False
-        self._time_hold(stream)
+        self._pacing.note_holding(stream.is_holding)
 
     def keep_alive(self, now: float) -> None:
         """Called often, by the watchdog."""
-        if now - self._written_at < self._services.settings.keep_alive or not self._is_waiting():
+        if not (self._pacing.is_quiet(now) and self._is_waiting(now)):
             return
         if self._keep_alive_write is None or self._keep_alive_write.done():
             self._keep_alive_write = asyncio.create_task(self._write_keep_alive())
 
     async def finish(self, deliver: Deliver, replies: list[Received]) -> None:
         """Give the client the rest of the first attempt, or else the recovered one."""
-        self._awaited = None
+        self._awaited, self._is_decided = None, True
         first, recovered = deliver.first, deliver.recovered
         received = replies[first.send.number]
         turn = recovered.outcome.turn() if recovered and recovered.outcome else None
@@ -196,8 +215,8 @@ class Delivery:
         metrics = self._services.reporter.metrics
         if self._phase not in (Phase.NOTHING_SENT, Phase.DONE):
             metrics.open_streams.dec()
-        if self._held_for:
-            metrics.held.observe(self._held_for)
+        if self._pacing.held_for:
+            metrics.held.observe(self._pacing.held_for)
         self._stream, self._awaited, self._phase = None, None, Phase.DONE
 
     def own_head(self, given: Head | None, status: int, content_type: str) -> Head:
@@ -224,6 +243,7 @@ class Delivery:
     async def _send_all(self, stream: LiveStream, out: bytes) -> None:
         while True:
             if out:
+                self._pacing.note_output()
                 await self._write(out, _phase_of(stream))
             if not stream.backlog:
                 return
@@ -247,6 +267,10 @@ class Delivery:
             await self._send_error(head, attempt.error)
         elif outcome and not outcome.has_failed:
             await self._send_turn(head, outcome.turn())
+        elif received.failure and self._pacing.keep_alives:
+            failure, received.failure = received.failure, None
+            text = f"toolmend: no reply from the upstream: {failure.cause}"
+            await self._send_error(head, ServerError(failure.status, Cause.OTHER, text))
         elif not received.failure:
             await self._send_error(head, (outcome.error or UNFINISHED) if outcome else UNREADABLE)
 
@@ -272,7 +296,6 @@ class Delivery:
         self.client.reply(head, body)
 
     async def _write(self, data: bytes, phase: Phase) -> None:
-        self._written_at = monotonic()
         had_begun = self.has_begun
         if data or not had_begun:
             self._phase = phase
@@ -282,35 +305,38 @@ class Delivery:
         if data:
             await self.client.write(data)
 
-    def _time_hold(self, stream: LiveStream) -> None:
-        if stream.is_holding:
-            self._held_since = self._held_since or monotonic()
-        elif self._held_since:
-            self._held_for, self._held_since = self._held_for + monotonic() - self._held_since, 0
-
-    def _is_waiting(self) -> bool:
-        """Whether the client is kept waiting by the proxy, and not by the server alone."""
+    def _is_waiting(self, now: float) -> bool:
+        """Whether the proxy keeps the client waiting, or the server has done so for long."""
         if self._is_stepping or self._ending or self._phase is Phase.DONE:
             return False
-        send = self._awaited
-        if (
-            send
-            and self._request.streamed
-            and not (send.is_live and self.takes_in_place(send.form))
-        ):
+        if self._stream is not None and self._stream.is_holding:
             return True
-        return self._stream is not None and self._stream.is_holding
+        if self._is_decided or not self._request.streamed:
+            return False
+        send = self._awaited
+        if send and not (send.is_live and self.takes_in_place(send.form)):
+            return True
+        if self._services.policy.fit.mode is FitMode.OFF:
+            return False
+        # A browser would refuse a head without the server's own CORS headers.
+        if not (self.has_begun or self._head) and "Origin" in self.client.headers:
+            return False
+        return self._pacing.is_long_silence(now)
 
     async def _write_keep_alive(self) -> None:
-        if not self._is_waiting():
+        if not self._is_waiting(monotonic()):
             return
-        if stream := self._stream:
+        stream, writer = self._stream, self.writer
+        if stream:
             frame, phase = stream.keep_alive(), _phase_of(stream)
+        elif self._api.opens_with_identity or self._phase is Phase.OWN_FRAMES:
+            frame, phase = writer.begin() + writer.keep_alive(), Phase.OWN_FRAMES
         else:
-            self._head, phase = None, Phase.OWN_FRAMES
-            frame = self.writer.begin() + self.writer.keep_alive()
-        with suppress(ConnectionError):  # the exchange is being cancelled
-            await self._write(frame, phase)
+            frame, phase = writer.before_any_reply(), Phase.HEAD_SENT
+        if frame:
+            self._pacing.note_keep_alive()
+            with suppress(ConnectionError):  # the exchange is being cancelled
+                await self._write(frame, phase)
 
 
 def _phase_of(stream: LiveStream) -> Phase:

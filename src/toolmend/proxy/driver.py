@@ -1,5 +1,6 @@
 """Does what a planner asks for."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
 from contextlib import closing
 from time import monotonic
@@ -9,7 +10,7 @@ from toolmend.proxy.compute import UNKNOWN_WORKLOAD, Workload, compute
 from toolmend.proxy.outgoing import OutgoingHeaders
 from toolmend.proxy.probes import ProbeSender
 from toolmend.turn.record import Probed, TurnRecord
-from toolmend.turn.steps import Result, Send, SendProbe, Steps
+from toolmend.turn.steps import Pause, Result, Send, SendProbe, Steps
 
 T = TypeVar("T")
 
@@ -34,6 +35,9 @@ async def follow(
                     reply = await probes.send(step, headers.for_probe(step))
                     record.add(Probed(monotonic() - start))
                     step = plan.send(reply)
+                elif isinstance(step, Pause):
+                    await asyncio.sleep(step.seconds)
+                    step = next(plan)
                 else:
                     size = UNKNOWN_WORKLOAD if step.size is None else Workload(step.size)
                     try:

@@ -16,7 +16,7 @@ from toolmend.proxy.transport.downstream import Downstream
 from toolmend.proxy.transport.failures import UpstreamFailed
 from toolmend.turn.context import TurnContext
 from toolmend.turn.planner import plan_turn
-from toolmend.turn.policy import Route
+from toolmend.turn.policy import FitMode, Route
 from toolmend.turn.record import TurnRecord
 from toolmend.turn.steps import Lost, Result, Send
 from toolmend.wire.codec import Api
@@ -34,10 +34,12 @@ class Exchange:
         body: bytes,
     ) -> None:
         settings = services.settings
-        if request.is_repairable(settings.options) and not settings.observe:
+        may_repair = request.is_repairable(settings.options) and not settings.observe
+        may_keep_alive = request.streamed and services.policy.fit.mode is not FitMode.OFF
+        if may_repair or may_keep_alive:
             headers.popall("Accept-Encoding", None)
-            if settings.recovers and request.choices == 1:
-                request = replace(request, recovering=True)
+        if may_repair and settings.recovers and request.choices == 1:
+            request = replace(request, recovering=True)
         self._services = services
         self._turn = TurnContext(
             request,

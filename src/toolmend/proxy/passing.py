@@ -4,16 +4,20 @@ from collections.abc import Awaitable, Callable
 
 from multidict import CIMultiDict
 
-from toolmend.proxy import gemini
+from toolmend.proxy import discovery, gemini
 from toolmend.proxy.delivery import copy_reply
 from toolmend.proxy.relay import LONGEST_ERROR
 from toolmend.proxy.services import Services
 from toolmend.proxy.transport.downstream import Downstream
 from toolmend.proxy.transport.failures import NotForwarded
+from toolmend.proxy.transport.response import UpstreamResponse
 from toolmend.proxy.transport.websocket import relay_socket
+from toolmend.turn.policy import FitMode
 from toolmend.wire.causes import Cause, ServerError, read_error
 from toolmend.wire.chat import CHAT
 from toolmend.wire.codec import Api
+
+_SHORT_LENGTH_DIGITS = 3
 
 
 async def pass_other(services: Services, client: Downstream, headers: CIMultiDict[str]) -> None:
@@ -22,6 +26,8 @@ async def pass_other(services: Services, client: Downstream, headers: CIMultiDic
     async def on_error(error: ServerError) -> bool:
         return gemini.explained(client, error, services.settings)
 
+    if services.policy.fit.mode is FitMode.ALWAYS and (page := discovery.page_asked_for(client)):
+        return await _pass_discovery(services, client, headers, page)
     await client.invite_body()
     if not client.wants_websocket:
         return await pass_on(
@@ -30,6 +36,20 @@ async def pass_other(services: Services, client: Downstream, headers: CIMultiDic
     with services.pool.watchdog() as watchdog:
         url = services.settings.upstream + client.target
         return await relay_socket(client, services.pool, url, headers, watchdog)
+
+
+async def _pass_discovery(
+    services: Services, client: Downstream, headers: CIMultiDict[str], page: str
+) -> None:
+    settings, body = services.settings, None
+    if client.method == "POST":
+        body = await client.read_body(settings.max_request, settings.request_timeout)
+
+    async def on_error(error: ServerError) -> bool:
+        is_missing = error.cause is Cause.UNKNOWN_ROUTE
+        return is_missing and await discovery.answer(services, client, headers, page, body or b"")
+
+    await pass_on(services, client, headers, body, on_error)
 
 
 async def pass_unread(
@@ -66,10 +86,19 @@ async def pass_on(
         response = await pool.send(client.method, url, headers, sent, watchdog)
         try:
             start = b""
-            if on_error and response.status >= 400:
+            if on_error and (response.status >= 400 or _is_short_json(response)):
                 start = await response.read_up_to(LONGEST_ERROR)
-                if await on_error(read_error(response.status, start)):
+                error = read_error(response.status, start)
+                is_error = response.status >= 400 or error.cause is Cause.UNKNOWN_ROUTE
+                if is_error and await on_error(error):
                     return
             await copy_reply(response, client, services.reporter, start)
         finally:
             response.release()
+
+
+def _is_short_json(response: UpstreamResponse) -> bool:
+    """LM Studio says in such a reply, with status 200, that it has no such path."""
+    length = response.headers.get("Content-Length", "")
+    is_json = "json" in response.headers.get("Content-Type", "")
+    return response.status == 200 and is_json and 0 < len(length) <= _SHORT_LENGTH_DIGITS

@@ -1,7 +1,7 @@
 """Sends the proxy's own requests. Turns that need the same one at the same time share it."""
 
 import asyncio
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from multidict import CIMultiDict
 
@@ -18,6 +18,7 @@ _CREDENTIALS = ("Authorization", API_KEY, "Cookie")
 class _Underway:
     task: asyncio.Task[ProbeReply | Lost]
     waiting: int = 0
+    joined: set[object] = field(default_factory=set)  # the turns' own tasks
 
 
 class ProbeSender:
@@ -30,10 +31,12 @@ class ProbeSender:
     async def send(self, probe: SendProbe, headers: CIMultiDict[str]) -> ProbeReply | Lost:
         # One client's wrong key must not fail another's probe.
         key = (probe.url, probe.body, *map(headers.get, _CREDENTIALS))
-        if (shared := self._underway.get(key)) is None or shared.task.done():
+        # A turn that asks a second time wants a second answer.
+        if (shared := self._underway.get(key)) is None or asyncio.current_task() in shared.joined:
             task = asyncio.create_task(self._send(probe, headers))
             shared = self._underway[key] = _Underway(task)
         shared.waiting += 1
+        shared.joined.add(asyncio.current_task())
         try:
             async with asyncio.timeout(probe.patience):
                 return await asyncio.shield(shared.task)

@@ -6,19 +6,22 @@ next request as soon as it has them.
 
 import asyncio
 import re
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from time import monotonic
 
+from toolmend.fit.estimates import RequestSize
 from toolmend.proxy.compute import Workload, compute
 from toolmend.proxy.delivery import STREAM_TYPES, Delivery, Received, workload_of
 from toolmend.proxy.headers import offered_keys
 from toolmend.proxy.services import Services
+from toolmend.proxy.transport.downstream import Head
 from toolmend.proxy.transport.response import UpstreamResponse
 from toolmend.repair.options import Options
 from toolmend.repair.request import History
 from toolmend.reply.edited import EditedStream
-from toolmend.reply.handling import Handling, Observation
+from toolmend.reply.handling import Handling, Observation, for_calls_as_text
 from toolmend.reply.live import LiveStream
 from toolmend.reply.outcome import Flow, Outcome
 from toolmend.reply.stream import ReplyStream
@@ -26,7 +29,8 @@ from toolmend.reply.translated import TranslatedStream
 from toolmend.reply.watched import WatchedStream
 from toolmend.reply.whole import RepairedBody, repair_body
 from toolmend.turn.context import TurnContext
-from toolmend.turn.record import Unread, entry_for
+from toolmend.turn.policy import FitMode
+from toolmend.turn.record import Unread, UsageEstimated, entry_for
 from toolmend.turn.steps import Answered, Copied, Refused, Result, Send
 from toolmend.wire.causes import ServerError, read_error
 from toolmend.wire.codec import ApiName
@@ -52,6 +56,7 @@ class Relay:
         received: Received,
     ) -> None:
         self._settings, self._reporter = services.settings, services.reporter
+        self._is_thorough = services.policy.fit.mode is FitMode.ALWAYS
         self._delivery = delivery
         self._record = turn.record
         self._client_api, self._api = turn.route.api, APIS[send.form.api]
@@ -61,7 +66,7 @@ class Relay:
         self._request = turn.request
         if send.form.tools_in_prompt:
             self._request = replace(turn.request, taught_tags=True)
-        self._signature: bytes | None = None
+        self._signature = b""
         received.head = response.head()
         received.is_in_place = delivery.takes_in_place(send.form)
 
@@ -135,12 +140,19 @@ class Relay:
             expects_ending=self._send.expects_ending,
             hides_usage=request.recovering and not request.wants_usage and self._send.form.streamed,
             holds_refusal=self._settings.fits,
+            estimate_prompt=self._prompt_estimator(),
         )
+
+    def _prompt_estimator(self) -> Callable[[], int] | None:
+        send, request = self._send, self._request
+        if not (self._is_thorough and request.wants_usage and send.is_live and send.form.streamed):
+            return None
+        return partial(_likely_tokens, send.form.body)
 
     def _options(self) -> Options:
         options, form = self._request.narrow(self._settings.repair_options), self._send.form
-        if form.tools_in_prompt or form.held_to_schema:  # the calls can only come as text
-            options = replace(options, repair=options.repair | {"text", "unmarked"})
+        if form.tools_in_prompt or form.held_to_schema:
+            options = for_calls_as_text(options)
         if self._received.is_in_place:
             return options
         # The calls are written anew, so they are followed, and wait for the end anyway.
@@ -194,25 +206,31 @@ class Relay:
 
     async def _read_stream(self, response: UpstreamResponse) -> Answered | ServerError:
         received, delivery = self._received, self._delivery
+        is_plain = received.is_in_place and not self._send.form.rewrites
+        if is_plain and "Content-Length" not in response.headers:
+            await delivery.open(response.head())
+        # Until the first bytes are there, a keep-alive may still open the stream in its own way.
+        delivery.expect(self._stream_head(response))
+        first = await response.read()
+        received.is_in_place = delivery.takes_in_place(self._send.form)
         stream = received.stream = self._live_stream()
-        head = response.head()
-        if not received.is_in_place:
-            head = delivery.own_head(head, 200, self._client_api.framing.content_type)
-        elif not isinstance(stream, WatchedStream):
-            head.headers.popall("Content-Length", None)
-        received.head = head
-        is_original = not self._send.form.rewrites and "Content-Length" not in head.headers
-        await delivery.begin(stream, head, at_once=is_original or self._settings.observe)
+        received.head = self._stream_head(response)
+        if isinstance(stream, WatchedStream):
+            received.head = response.head()
+        await delivery.begin(stream, received.head, at_once=self._settings.observe)
+        self._note_signature(first)
         response.tap = delivery.pass_at_once
         try:
             # As a task of its own, a frame resumes two coroutines rather than a long chain.
-            await asyncio.create_task(self._pump(response, stream))
+            await asyncio.create_task(self._pump(response, stream, first))
         finally:
             response.tap = None
         if not stream.is_over or stream.is_paused:
             received.failure = response.failure
             await delivery.step(stream, partial(stream.close, response.ending))
         self._report_stream(stream)
+        if stream.repairer.estimate:
+            self._record.add(UsageEstimated(stream.repairer.estimate))
         has_sent = stream.has_sent or not stream.is_paused
         result = self._result(stream.outcome(), has_sent=has_sent, has_ending=stream.has_ending)
         if isinstance(result, ServerError):
@@ -224,17 +242,24 @@ class Relay:
         if not self._received.is_in_place:
             writer = self._delivery.writer
             return TranslatedStream(api, request, handling, self._client_api, writer)
-        if self._settings.observe or not request.is_repairable(handling.options):
+        may_change = request.is_repairable(handling.options) or handling.estimate_prompt
+        if self._settings.observe or not may_change:
             return WatchedStream(api, request, handling)
         return EditedStream(api, request, handling)
 
-    async def _pump(self, response: UpstreamResponse, stream: LiveStream) -> None:
-        while not stream.is_over and (chunk := await response.read()):
-            if self._signature is None:
-                self._note_signature(chunk)
+    def _stream_head(self, response: UpstreamResponse) -> Head:
+        head = response.head()
+        if not self._received.is_in_place:
+            return self._delivery.own_head(head, 200, self._client_api.framing.content_type)
+        head.headers.popall("Content-Length", None)
+        return head
+
+    async def _pump(self, response: UpstreamResponse, stream: LiveStream, chunk: bytes) -> None:
+        while chunk:
             await self._delivery.step(stream, partial(stream.feed, chunk), len(chunk))
             if stream.observations or stream.faults:
                 self._report_stream(stream)
+            chunk = b"" if stream.is_over else await response.read()
 
     async def _collect(self, response: UpstreamResponse) -> Answered | ServerError:
         stream = ReplyStream(self._api, self._request, self._handling())
@@ -252,7 +277,7 @@ class Relay:
         """An error within a reply is a refusal, as long as the client has none of that reply."""
         if outcome and outcome.error and not (has_sent or outcome.flow is Flow.GARBLED):
             return outcome.error
-        return Answered(outcome, has_ending, self._signature or b"")
+        return Answered(outcome, has_ending, self._signature)
 
     def _note_signature(self, start: bytes) -> None:
         # In the other APIs a call's arguments are no string, and could have a key of that name.
@@ -272,3 +297,7 @@ class Relay:
             if capture := self._reporter.capture:
                 keys = self._settings.keys + offered_keys(self._delivery.client.headers)
                 capture.save(self._client_api.name, self._request, observation, keys)
+
+
+def _likely_tokens(body: bytes) -> int:
+    return RequestSize.of(body).likely_tokens

@@ -21,6 +21,7 @@ from toolmend.proxy.telemetry.routes import serve_own
 from toolmend.proxy.token_count import COUNT_PATH, serve_token_count
 from toolmend.proxy.transport.downstream import Downstream, Head
 from toolmend.proxy.transport.failures import NotForwarded, UpstreamFailed
+from toolmend.turn.policy import FitMode
 from toolmend.wire.chat import CHAT
 from toolmend.wire.codec import Api
 from toolmend.wire.jsonio import Unreadable, dumps
@@ -37,7 +38,7 @@ class Router:
         abilities = self._abilities = ServerAbilities(services)
         store = TurnStore(self._settings.store_limit)
         self._search = SearchGuard(services, abilities)
-        self._fits_responses = self._settings.fit != "off" and not self._settings.observe
+        self._fits_responses = services.policy.fit.mode is not FitMode.OFF
         answer = partial(self._answer, RESPONSES)
         self._continuations = Continuations(services, store, abilities, answer)
         self._responses_routes = OtherRoutes(services, store)
@@ -55,9 +56,8 @@ class Router:
             if client.has_begun:
                 client.break_off()
                 return
-            code = 504 if failure.kind == "timeout" else 502
             text = f"no reply from the upstream at {self._settings.upstream}: {failure.cause}"
-            _reject(client, api, NotForwarded(code, f"upstream_{failure.kind}", text))
+            _reject(client, api, NotForwarded(failure.status, f"upstream_{failure.kind}", text))
 
     async def _route(self, client: Downstream, api: Api | None, trusted: bool) -> None:
         settings, path = self._settings, client.path

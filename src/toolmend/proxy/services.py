@@ -30,7 +30,14 @@ class Services:
 def _policy_of(settings: Settings) -> Policy:
     if settings.observe:
         return Policy(FitPolicy(FitMode.OFF), repair=settings.options)
-    fit = FitPolicy(FitMode(settings.fit), settings.via_chat, settings.prompt_tools)
+    fit = FitPolicy(
+        FitMode(settings.fit),
+        settings.via_chat,
+        settings.prompt_tools,
+        settings.max_context,
+        settings.least_context,
+        settings.timeout,
+    )
     escalation = _escalation_of(settings, fit) if settings.escalates else None
     return Policy(fit, settings.retries, escalation, settings.repair_options)
 
@@ -40,5 +47,7 @@ def _escalation_of(settings: Settings, fit: FitPolicy) -> Escalation:
     # With fitting off, a server that has only Chat Completions would be of no use.
     mode = FitMode.REFUSED if fit.mode is FitMode.OFF else fit.mode
     is_same_server = is_same_origin(root, settings.upstream)
-    fit = replace(fit, mode=mode) if is_same_server else FitPolicy(mode)
+    fit = replace(fit, mode=mode, least_context=0)
+    if not is_same_server:
+        fit = replace(fit, via_chat=False, prompt_tools=False)
     return Escalation(root, settings.escalate_model, fit)

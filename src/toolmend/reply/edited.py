@@ -83,8 +83,9 @@ class EditedStream(LiveStream):
         return b"".join(out)
 
     def keep_alive(self) -> bytes:
+        self._leave_shortcut()
         waiting = self._decoded(self.hold.front[0][0]) if self.hold.front else None
-        return self._api.framing.format(self._editor.keep_alive(waiting or {}, self._number))
+        return self._idle_frame(self._editor, waiting or {}, self._number)
 
     @property
     def _number(self) -> int:

@@ -1,6 +1,7 @@
 """How one reply is to be handled, and what is reported about it."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 from msgspec import Struct
 
@@ -15,6 +16,8 @@ class Handling(Struct, frozen=True):
     expects_ending: bool = False  # this model has ended a stream properly before
     hides_usage: bool = False  # the client did not ask for it
     holds_refusal: bool = False  # an error that opens a stream waits, as another form may be tried
+    # Gives the prompt's likely tokens, if a stream without usage is to get an estimate.
+    estimate_prompt: Callable[[], int] | None = None
 
 
 @dataclass(frozen=True)
@@ -26,3 +29,8 @@ class Observation:
 
 
 TOO_LARGE = Observation(Verdict(rule=Rule.LIMIT, option=HelpingOption.MAX_HELD.value))
+
+
+def for_calls_as_text(options: Options) -> Options:
+    """With the tools in the prompt or the output held to a schema, calls come in no other way."""
+    return replace(options, repair=options.repair | {"text", "unmarked"})

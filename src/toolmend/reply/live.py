@@ -4,7 +4,9 @@ from abc import ABC, abstractmethod
 
 from toolmend.reply.outcome import Flow
 from toolmend.reply.stream import ReplyStream
+from toolmend.wire.codec import Editor
 from toolmend.wire.events import Turn, Usage
+from toolmend.wire.jsonio import Object
 
 
 class LiveStream(ReplyStream, ABC):
@@ -34,6 +36,14 @@ class LiveStream(ReplyStream, ABC):
     @abstractmethod
     def keep_alive(self) -> bytes:
         """A frame that changes nothing, to send while others wait."""
+
+    def _idle_frame(self, editor: Editor, waiting: Object, number: int) -> bytes:
+        """The editor's keep-alive, where one can stand between the server's own frames."""
+        if self.gave_up:  # the client may have half a frame
+            return b""
+        if self._api.opens_with_identity and not self._has_data:
+            return b": keep-alive\n\n"
+        return self._api.framing.format(editor.keep_alive(waiting, number))
 
     def resume(self) -> bytes:
         """Send the reply as it is."""

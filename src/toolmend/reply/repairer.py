@@ -12,6 +12,7 @@ from toolmend.reply.outcome import Flow, Outcome
 from toolmend.wire.causes import ServerError, read_error
 from toolmend.wire.edits import Close, DropFrame, DropUsage, Edit, SetUsage, TidyRole
 from toolmend.wire.events import (
+    BYTES_PER_TOKEN,
     CallPiece,
     Counted,
     End,
@@ -54,10 +55,11 @@ class Repairer:
         self.is_closed = False
         self.error: ServerError | None = None
         self.usage: Usage | None = None
+        self.estimate: Usage | None = None  # what the client is told in place of missing usage
         self._request = request
         self._handling = handling
         self._is_whole = is_whole
-        self._total: Usage | None = None  # over all attempts, until the client has been told
+        self._total: Usage | None = None  # in place of the server's, until the client has been told
         self._id = ""
         self._is_replaced = False
         self._finales_sent: set[int] = set()
@@ -117,9 +119,9 @@ class Repairer:
         return [when_sent(self._closing_edits)]
 
     def replace(self, turn: Turn, total: Usage | None) -> None:
-        """End with another attempt's calls or answer, and give the usage of all attempts."""
+        """End with another attempt's calls or answer, and give `total` as the usage."""
         self.first_choice().replace(turn)
-        self._total, self._is_replaced = total, True
+        self._total, self._is_replaced = total or self.estimate, True
 
     def outcome(self) -> Outcome:
         choice = self.first_choice()
@@ -168,6 +170,7 @@ class Repairer:
             self.flow = Flow.UNENDED
             self.first_choice()
         self._settle_all(Ending.CUT if self.flow is Flow.UNENDED else Ending.CLEAN)
+        self._estimate_if_uncounted()
         return [when_sent(self._last_edits)]
 
     def _read_usage(self, counted: Counted) -> list[Mark]:
@@ -176,7 +179,19 @@ class Repairer:
             self.stage = EndStage.COUNTED
         if self.stage is EndStage.WRITING and not self._handling.hides_usage:
             return []
+        if self.stage is EndStage.STOPPED:
+            self._estimate_if_uncounted()
         return [when_sent(partial(self._usage_edits, counted))]
+
+    def _estimate_if_uncounted(self) -> None:
+        """An agent that is told nothing of its conversation's size never compacts it."""
+        usage, estimate_prompt = self.usage or Usage(), self._handling.estimate_prompt
+        if usage.prompt:
+            self._total = self._total if self._is_replaced else None
+            self.estimate = None
+        elif estimate_prompt and not (self.estimate or self.error or self.flow is Flow.UNENDED):
+            written = usage.completion or self.outcome().size // BYTES_PER_TOKEN + 1
+            self._total = self.estimate = Usage(estimate_prompt(), written)
 
     def _read_wrong_role(self, event: WrongRole) -> list[Mark]:
         choice = self.choice(event.choice)

@@ -72,6 +72,16 @@ class ReplyStream:
             size += choice.structured.length if choice.structured else 0
         return size
 
+    @property
+    def written_size(self) -> int:
+        """Of its text and arguments. A thread may be adding to them, so each is copied first."""
+        shortcut = self._shortcut
+        size = len("".join(shortcut.unread).encode(errors="replace")) if shortcut else 0
+        for choice in list(self.repairer.choices.values()):
+            size += sum(len(field.written) for field in list(choice.fields.values()))
+            size += choice.structured.length if choice.structured else 0
+        return size
+
     def outcome(self) -> Outcome | None:
         return None if self.gave_up else self.repairer.outcome()
 

@@ -176,6 +176,8 @@ class TranslatedStream(LiveStream):
                 return b""
             return self._fail(outcome.error or UNFINISHED)
         turn = replace(self._replacement or outcome.turn(), reasoning="", text="")
+        if self.repairer.estimate and not (self._replacement and self._replacement.usage):
+            turn = replace(turn, usage=self.repairer.estimate)
         if self._replacement:
             turn = replace(turn, text=outcome.choice.finale(None).text)
         self._has_ended = self.has_sent = True

@@ -34,4 +34,7 @@ class WatchedStream(LiveStream):
         return out
 
     def keep_alive(self) -> bytes:
-        return b""
+        if self._reader.pending or self.is_over:
+            return b""
+        self._leave_shortcut()
+        return self._idle_frame(self._decoder.editor(), {}, self._arrived)

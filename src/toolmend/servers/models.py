@@ -42,3 +42,30 @@ def size_at(page: object, *keys: str) -> int | None:
     for key in keys:
         page = as_object(page).get(key)
     return page if type(page) is int and 0 < page < _LARGEST_CONTEXT else None
+
+
+def meant_by(name: str, listed: list[str]) -> list[str]:
+    """The models that a name may stand for, if the server lacks it: those that add a tag or a
+    suffix to it, or else the only one. The list is empty for a name that is on it.
+    """
+    if name in listed:
+        return []
+    wanted = name.lower().removesuffix(":latest")
+    same = [other for other in listed if other.lower().removesuffix(":latest") == wanted]
+    starts = tuple(wanted + separator for separator in ":-_@.")
+    # The part before a slash is a publisher or a folder.
+    longer = [
+        other
+        for other in listed
+        if wanted
+        and any(
+            each == wanted or (each.startswith(starts) and not _is_version(each, wanted))
+            for each in (other.lower(), other.lower().rpartition("/")[2])
+        )
+    ]
+    return same or longer or (listed if len(listed) == 1 else [])
+
+
+def _is_version(other: str, name: str) -> bool:
+    """`llama3.1` is another model than `llama3`, where `llama3.gguf` is its file."""
+    return other[len(name) : len(name) + 1] == "." and other[len(name) + 1 :][:1].isdigit()

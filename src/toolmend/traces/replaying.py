@@ -8,7 +8,7 @@ from toolmend.cases import Replayed, shown_arguments
 from toolmend.repair.options import Options
 from toolmend.repair.verdict import Ending, Verdict
 from toolmend.reply.failures import failure_of
-from toolmend.reply.handling import Handling, Observation
+from toolmend.reply.handling import Handling, Observation, for_calls_as_text
 from toolmend.reply.outcome import Outcome
 from toolmend.reply.stream import ReplyStream
 from toolmend.reply.whole import repair_body
@@ -43,8 +43,8 @@ def _replay(
 ) -> ReplayedAttempt:
     request = replace(request, taught_tags=attempt.tools_in_prompt)
     options = request.narrow(options)
-    if attempt.tools_in_prompt or attempt.held_to_schema:  # the calls can only come as text
-        options = replace(options, repair=options.repair | {"text", "unmarked"})
+    if attempt.tools_in_prompt or attempt.held_to_schema:
+        options = for_calls_as_text(options)
     outcome, observations = _read(request, attempt, reply, Handling(options))
     if outcome is None and not observations:
         return ReplayedAttempt(None, "the reply is not in the form of its API")

@@ -11,21 +11,24 @@ from toolmend.fit.remedies import (
     Remedy,
     is_about_one_value,
     is_clients_mistake,
+    is_refusal,
     may_be_passing,
     named_in,
+    scope_of,
+    scope_of_guess,
 )
-from toolmend.fit.rewrites.table import AS_IT_CAME, VIA_CHAT
+from toolmend.fit.rewrites.table import AS_IT_CAME, VIA_CHAT, FitPlan, Rewrite
 from toolmend.fit.search import FormSearch
 from toolmend.turn.calibrating import Calibrated, Calibrator
 from toolmend.turn.context import TurnContext
+from toolmend.turn.destination import Destination
 from toolmend.turn.knowledge import (
     MOST_CONVERSATIONS,
     SIGHTINGS_TO_RELY_ON,
     Fact,
-    ModelNotes,
     remember,
 )
-from toolmend.turn.policy import FitMode, FitPolicy, Route
+from toolmend.turn.policy import FitMode
 from toolmend.turn.probing import ModelChanged, Prober, ProbingStopped
 from toolmend.turn.record import Grounds, ProbesRefused
 from toolmend.turn.steps import Refused, Steps, work
@@ -39,6 +42,7 @@ T = TypeVar("T")
 MOST_REQUESTS = 6  # for one request, with the probes that repeat what is known
 # A refusal comes at once. An unexplained failure that took longer came from running the model.
 _LONGEST_REFUSAL = 2  # seconds
+_OF_A_LIMIT = (Cause.OUTPUT_LIMIT, Cause.CONTEXT_OVERFLOW)
 
 
 class FormChooser:
@@ -47,21 +51,17 @@ class FormChooser:
     def __init__(
         self,
         turn: TurnContext,
-        route: Route,
-        policy: FitPolicy,
-        notes: ModelNotes,
+        to: Destination,
         search: FormSearch,
         earlier: "FormChooser | None",
     ) -> None:
         """`earlier` chose this turn's last attempt, if this is a retry."""
         self._turn = turn
-        self._route = route
-        self._mode = policy.mode
-        self._has_options = bool(policy.forced(search.forms.api))
-        self._notes = notes
+        self._to = to
+        self._mode, self._notes = to.policy.mode, to.notes
         self._search = search
-        self._prober = self._new_prober()
-        search.forms.is_for_ollama = notes.is_ollama
+        self._prober = Prober(to, search.forms.request, turn.knowledge.clock)
+        search.forms.is_for_ollama = to.notes.is_ollama
         self._calibrated: Calibrated | None = None
         self._sends = 0
         self._has_repeated = False
@@ -86,8 +86,12 @@ class FormChooser:
 
     def first(self) -> Steps[Fitted]:
         search = self._search
+        if self._to.window:
+            yield from self._to.window.choose(search)
+            self._prober.request = search.forms.for_probes
+        has_options = self._to.policy.forced(search.forms.api)
         # Recovery's own rewrites are calibrated only for a model that has needed fitting before.
-        is_fitted = search.is_fitted and (self._has_options or search.known)
+        is_fitted = search.is_fitted and (has_options or search.known)
         if self._mode is FitMode.ALWAYS or is_fitted:
             yield from self.calibrate()
         form = yield from self._work(search.next_form)
@@ -104,7 +108,8 @@ class FormChooser:
         search.count_as_sent(sent)
         self._prober.be_brief(refused.error)
         form = yield from self._remedied(sent, refused)
-        if form is None and search.owes_original and not self._has_failed_to_answer(refused):
+        is_worth_it = is_refusal(refused.error) and not self._has_failed_to_answer(refused)
+        if form is None and search.owes_original and is_worth_it:
             self._on_test += search.known
             form = yield from self._work(search.original)
         return form
@@ -136,6 +141,10 @@ class FormChooser:
             return form
         if form := (yield from self._without_usage_option(error)):
             return form
+        if form := (yield from self._without_own_limit(sent, error)):
+            return form
+        if not is_refusal(error):
+            return None
         is_off_route = error.cause is Cause.UNKNOWN_ROUTE and sent.api is ApiName.CHAT
         if self._mode is FitMode.OFF or is_off_route:
             return None
@@ -167,6 +176,19 @@ class FormChooser:
         scope = search.traits.with_values(("stream", "stream_options"))
         remedy = Remedy(NO_USAGE_OPTION, scope, is_guess=not is_named)
         return (yield from self._work(search.next_form, remedy))
+
+    def _without_own_limit(self, sent: Fitted, error: ServerError) -> Steps[Fitted | None]:
+        is_named = error.cause in _OF_A_LIMIT or "max_tokens" in named_in(error)
+        may_be_it = error.cause is Cause.OTHER and not may_be_passing(error)
+        if not (sent.has_own_limit and (is_named or may_be_it)):
+            return None
+        traits = self._search.traits
+        cure = FitPlan.of(Rewrite.OUTPUT_LIMIT)
+        if is_named:
+            remedy = Remedy(cure, scope_of(Cause.OUTPUT_LIMIT, traits))
+        else:
+            remedy = Remedy(cure, scope_of_guess(cure, traits), is_guess=True)
+        return (yield from self._work(self._search.next_form, remedy))
 
     def _may_be_the_form(self, sent: Fitted) -> Steps[bool]:
         """After an unexplained failure: whether the server is well, and the form may be to blame.
@@ -281,16 +303,8 @@ class FormChooser:
             notes.start_over(self._turn.knowledge.clock())
         search.known, search.calibrated = [], AS_IT_CAME
         self._on_test, self._unproven, self._calibrated = [], [], None
-        self._prober = self._prober.anew(notes.template)
+        self._prober = self._prober.anew()
         self._sends = min(self._sends, 1)
-
-    def _new_prober(self) -> Prober:
-        return Prober(
-            self._route,
-            self._notes.template,
-            self._search.forms.request,
-            self._turn.knowledge.clock,
-        )
 
     def _calibrator(self) -> Calibrator:
         now = self._turn.knowledge.clock()

@@ -25,10 +25,11 @@ from toolmend.fit.rewrites.table import FitPlan, Rewrite
 from toolmend.fit.search import FormSearch
 from toolmend.turn.choosing import FormChooser
 from toolmend.turn.context import TurnContext
-from toolmend.turn.policy import FitMode, FitPolicy, Route
+from toolmend.turn.destination import Destination
+from toolmend.turn.policy import FitMode
 from toolmend.turn.record import NO_GROUNDS, NotFitted, Reason, TextLost
 from toolmend.turn.steps import Attempt, Lost, Refused, Steps, work
-from toolmend.wire.causes import Cause
+from toolmend.wire.causes import Cause, ServerError
 
 _ONLY_USAGE = Amendments(want_usage=True)
 # Looking for lost text decodes the request. This keeps it to a small share of the time.
@@ -38,24 +39,22 @@ _BYTES_CHECKED_PER_SECOND, _SECONDS_SAVED_UP = 50_000, 2
 class Fitting:
     """For one turn and one server."""
 
-    def __init__(self, turn: TurnContext, route: Route, policy: FitPolicy, model: str) -> None:
-        self.notes = turn.knowledge.of(route.address, model)
+    def __init__(self, turn: TurnContext, to: Destination) -> None:
         self.obstacle = ""  # why the request can only go as it came, if that is so
         self._turn = turn
-        self._route = route
-        self._policy = policy
+        self._to = to
         self._chooser: FormChooser | None = None  # the last, whose remedies a retry needs too
 
-    def ask(self, amendments: Amendments, reason: Reason) -> Steps[Attempt]:
+    def ask(self, amendments: Amendments, reason: Reason, *, is_live: bool) -> Steps[Attempt]:
         """Gives the attempt that stands: an answer, or else the truest error."""
-        is_live, attempts = reason is Reason.FIRST, []
+        attempts = []
         form, chooser = self._form_without_reading(amendments), None
         if form is None:
             form, chooser = yield from self._first_form(amendments)
         while form:
             grounds = chooser.grounds if chooser else NO_GROUNDS
             attempt = yield from self._turn.send(
-                self._route, self.notes, form, reason, grounds, is_live=is_live
+                self._to.route, self._to.notes, form, reason, grounds, is_live=is_live
             )
             attempts.append(attempt)
             refused = attempt.result
@@ -69,8 +68,8 @@ class Fitting:
 
     def _form_without_reading(self, amendments: Amendments) -> Fitted | None:
         """Most requests are never decoded."""
-        came, policy = self._turn.came, self._policy
-        needs_reading = policy.mode is FitMode.ALWAYS or self.notes.facts or self._chooser
+        came, policy = self._turn.came, self._to.policy
+        needs_reading = policy.mode is FitMode.ALWAYS or self._to.notes.facts or self._chooser
         if needs_reading or policy.forced(came.api):
             return None
         if amendments == _ONLY_USAGE:
@@ -78,11 +77,16 @@ class Fitting:
         return came if amendments == NO_AMENDMENTS else None
 
     def _may_resend(self, attempt: Attempt, refused: Refused) -> bool:
-        if self.obstacle or not is_refusal(refused.error):
+        form, error = attempt.send.form, refused.error
+        # Some servers count the output limit as part of the context.
+        may_be_limit = form.has_own_limit and error.cause is Cause.CONTEXT_OVERFLOW
+        if self.obstacle or not (is_refusal(error) or (may_be_limit and not _is_too_long(error))):
             return False
+        if Rewrite.WINDOW in form.rewrites and error.cause is Cause.UNKNOWN_ROUTE:
+            return False  # it is the window that has to be given up
         # What the proxy has added of its own accord must never be what the client fails on.
-        has_additions = attempt.send.form.body is not self._turn.came.body
-        return self._policy.mode is not FitMode.OFF or has_additions
+        has_additions = form.body is not self._turn.came.body
+        return self._to.policy.mode is not FitMode.OFF or has_additions
 
     def _first_form(self, amendments: Amendments) -> Steps[tuple[Fitted, FormChooser | None]]:
         chooser = None
@@ -106,13 +110,11 @@ class Fitting:
 
     def _new_chooser(self, amendments: Amendments) -> Steps[FormChooser]:
         came = self._turn.came
-        forced = self._policy.forced(came.api) | _forced_by_recovery(amendments)
+        forced = self._to.policy.forced(came.api) | _forced_by_recovery(amendments)
         search = yield from work(
             len(came.body), lambda: FormSearch(RequestForms(came, amendments), forced)
         )
-        self._chooser = FormChooser(
-            self._turn, self._route, self._policy, self.notes, search, self._chooser
-        )
+        self._chooser = FormChooser(self._turn, self._to, search, self._chooser)
         return self._chooser
 
     def _give_up(self, error: Unfittable | RecursionError) -> None:
@@ -122,7 +124,7 @@ class Fitting:
         self.obstacle = reason
 
     def _look_for_lost_text(self, attempt: Attempt) -> Steps[None]:
-        sent, notes, outcome = attempt.send.form, self.notes, attempt.outcome
+        sent, notes, outcome = attempt.send.form, self._to.notes, attempt.outcome
         tokens = outcome.usage.prompt if outcome and outcome.usage else 0
         if not tokens or not may_have_lost_text(sent, tokens):
             return
@@ -154,3 +156,8 @@ def _truest(attempts: list[Attempt]) -> Attempt:
     telling = [a for a in attempts if not (a.error and a.error.cause is Cause.UNKNOWN_ROUTE)]
     telling = telling or attempts
     return next((a for a in telling if a.error and not a.send.form.rewrites), telling[0])
+
+
+def _is_too_long(error: ServerError) -> bool:
+    """Whether the prompt alone is."""
+    return bool(error.window_tokens and (error.prompt_tokens or 0) >= error.window_tokens)

@@ -15,6 +15,8 @@ from toolmend.fit.features import Feature
 from toolmend.fit.remedies import Remedy
 from toolmend.fit.rewrites.table import FitPlan
 from toolmend.turn.record import Detour, ModelKey
+from toolmend.turn.server_notes import ServerNotes
+from toolmend.turn.trust import Trust
 from toolmend.wire.codec import ApiName
 
 MOST_MODELS = 64
@@ -26,29 +28,6 @@ MOST_CONVERSATIONS = 256
 _LONGEST_NAME = 256
 
 SIGHTINGS_TO_RELY_ON = 2  # for a guess or a detour
-# Uses between two tests, at first and at most. Each test that a fact passes doubles them.
-FIRST_INTERVAL, LONGEST_INTERVAL = 4, 16
-LONGEST_DETOUR_INTERVAL = 64  # a detour's test costs a whole reply
-STALE_AFTER = 60  # seconds, after which a new conversation begins with a test
-
-
-@dataclass
-class Trust:
-    """When something that is relied on has to be tested again."""
-
-    tested_at: float
-    uses: int = 0  # since then
-    interval: int = FIRST_INTERVAL
-    is_doubted: bool = False  # there are signs that the server has restarted
-
-    def is_due(self, now: float, *, is_first_turn: bool) -> bool:
-        is_stale = is_first_turn and now - self.tested_at > STALE_AFTER
-        return self.is_doubted or is_stale or self.uses >= self.interval
-
-    def renew(self, now: float, longest: int = LONGEST_INTERVAL) -> None:
-        if self.uses >= self.interval:
-            self.interval = min(2 * self.interval, longest)
-        self.tested_at, self.uses, self.is_doubted = now, 0, False
 
 
 @dataclass
@@ -97,6 +76,10 @@ class ModelNotes:
     next_check_for_lost_text: float = 0
 
     @property
+    def is_blank(self) -> bool:
+        return not (self.template.findings or self.facts or self.detours or self.ends_streams)
+
+    @property
     def is_ollama(self) -> bool:
         return Meter.RENDER_ONLY in self.template.meters.values() or b"fp_ollama" in self.signature
 
@@ -122,12 +105,22 @@ class Knowledge:
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self.clock = clock
         self._notes: dict[ModelKey, ModelNotes] = {}
+        self._servers: dict[str, ServerNotes] = {}
 
     def of(self, address: str, model: str) -> ModelNotes:
         key, now = (address[:_LONGEST_NAME], model[:_LONGEST_NAME]), self.clock()
         notes = self._notes.get(key) or ModelNotes(key, TemplateNotes(Trust(now)), now)
         notes.used_at = now
+        if key not in self._notes and len(self._notes) == MOST_MODELS:
+            # A client's mistyped names must not push out what is known of real models.
+            blank = (old for old, each in self._notes.items() if each.is_blank)
+            self._notes.pop(next(blank, key), None)
         remember(self._notes, key, notes, MOST_MODELS)
+        return notes
+
+    def of_server(self, root: str) -> ServerNotes:
+        notes = self._servers.get(key := root[:_LONGEST_NAME]) or ServerNotes()
+        remember(self._servers, key, notes, MOST_MODELS)
         return notes
 
     def listed(self) -> list[ModelNotes]:

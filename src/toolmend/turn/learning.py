@@ -12,15 +12,12 @@ from typing import Any
 
 from toolmend.fit.remedies import Remedy
 from toolmend.turn.knowledge import (
-    LONGEST_DETOUR_INTERVAL,
-    LONGEST_INTERVAL,
     MOST_CONVERSATIONS,
     MOST_FACTS,
     SIGHTINGS_TO_RELY_ON,
     Fact,
     Knowledge,
     ModelNotes,
-    Trust,
     remember,
 )
 from toolmend.turn.record import (
@@ -35,6 +32,7 @@ from toolmend.turn.record import (
     TextLost,
     TurnRecord,
 )
+from toolmend.turn.trust import LONGEST_DETOUR_INTERVAL, LONGEST_INTERVAL, Trust
 from toolmend.wire.causes import Cause
 from toolmend.wire.codec import ApiName
 
@@ -132,7 +130,8 @@ def learn(knowledge: Knowledge, record: TurnRecord) -> None:
                 notes.doubt()
             # Only once, since a small context would lose text at every turn.
             case Sign.LOST_TEXT if not notes.has_lost_text:
-                notes.has_lost_text = notes.template.trust.is_doubted = True
+                notes.has_lost_text = True
+                notes.template.trust.uses = notes.template.trust.interval  # so a test is due
             case ProbesRefused():
                 refusals = notes.template.refusals
                 refusals[lesson.api] = refusals.get(lesson.api, 0) + 1

@@ -1,9 +1,11 @@
 """The plan of one turn: a generator of the steps in `steps`, which ends with what to deliver."""
 
+from dataclasses import replace
+
 from toolmend.fit.fitted import NO_AMENDMENTS, NO_CONVERSATION
 from toolmend.reply.failures import FailureCause, missing_reply
+from toolmend.turn.asking import Asker
 from toolmend.turn.context import TurnContext
-from toolmend.turn.fitting import Fitting
 from toolmend.turn.learning import learn
 from toolmend.turn.policy import Policy
 from toolmend.turn.record import Failed, Reason
@@ -27,15 +29,18 @@ def plan_turn(turn: TurnContext, policy: Policy) -> Steps[Deliver]:
 
 
 def _planned(turn: TurnContext, policy: Policy) -> Steps[Deliver]:
-    fitting = Fitting(turn, turn.route, policy.fit, turn.request.model)
+    asker = Asker(turn, turn.route, policy.fit, turn.request.model)
     if turn.request.recovering:
-        delivery = yield from Recovery(turn, policy, fitting).run()
+        delivery = yield from Recovery(turn, policy, asker).run()
     else:
-        delivery = Deliver((yield from fitting.ask(NO_AMENDMENTS, Reason.FIRST)))
+        delivery = Deliver((yield from asker.ask(NO_AMENDMENTS, Reason.FIRST)))
         if turn.request.is_repairable(policy.repair):
             yield from _notice_failure(turn, delivery.first)
-    if fitting.obstacle == NO_CONVERSATION:
+    if asker.obstacle == NO_CONVERSATION:
         return Deliver(delivery.first, error=_invalid_request(turn, delivery.first))
+    if asker.candidates and (error := delivery.first.error):
+        listed = f"{error.message} (toolmend: it could mean {' or '.join(asker.candidates)})"
+        return Deliver(delivery.first, error=replace(error, message=listed))
     return delivery
 
 

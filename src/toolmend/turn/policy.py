@@ -23,6 +23,10 @@ class FitPolicy(Struct, frozen=True):
     mode: FitMode = FitMode.REFUSED
     via_chat: bool = False
     prompt_tools: bool = False
+    # These count under `--fit always` only.
+    max_context: int = 65_536  # tokens
+    least_context: int = 0  # tokens that the client is known to need
+    timeout: float = 600  # seconds that a model may take to load
 
     def forced(self, api: str) -> FitPlan:
         plan = VIA_CHAT if self.via_chat and api in TRANSLATED else AS_IT_CAME
@@ -51,20 +55,28 @@ class Route(Struct, frozen=True):
     api: Api
     target: str  # the path and the query
     is_escalation: bool = False
+    lacks_v1: bool = False  # the server has its APIs' routes without it
+
+    @property
+    def path(self) -> str:
+        return self.target.partition("?")[0]
 
     @property
     def address(self) -> str:
-        """Without the query. What is learnt is kept under this."""
-        return self.root + self.target.partition("?")[0]
+        """What is learnt is kept under this."""
+        return self.root + self.path
 
     def url(self, api: str) -> str:
         return self.root + self.target if api == self.api.name else self.beside(APIS[api].path)
 
     def beside(self, path: str) -> str:
         """Another of the server's paths, under any prefix that the client's has."""
-        own = self.target.partition("?")[0]
-        prefix = own.removesuffix(self.api.path) if own.endswith(self.api.path) else ""
-        return self.root + prefix + path
+        usual = self.api.path
+        if self.lacks_v1:
+            usual, path = usual.removeprefix("/v1"), path.removeprefix("/v1")
+        return (
+            self.root + (self.path.removesuffix(usual) if self.path.endswith(usual) else "") + path
+        )
 
     def escalated(self, escalation: Escalation) -> "Route":
         target = self.target if escalation.root == self.root else self.api.path

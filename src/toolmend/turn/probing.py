@@ -16,10 +16,10 @@ from toolmend.fit.calibration.meters import (
 from toolmend.fit.calibration.probes import PROBES, Script
 from toolmend.fit.features import Feature
 from toolmend.fit.remedies import is_refusal
-from toolmend.turn.knowledge import MOST_PROBES, TemplateNotes, remember
-from toolmend.turn.policy import Route
+from toolmend.turn.destination import Destination
+from toolmend.turn.knowledge import MOST_PROBES, remember
 from toolmend.turn.steps import Lost, ProbeReply, SendProbe, Steps, work
-from toolmend.wire.causes import Cause, ServerError
+from toolmend.wire.causes import GATEWAY_STATUSES, Cause, ServerError
 from toolmend.wire.codec import ApiName
 from toolmend.wire.jsonio import Object
 
@@ -29,7 +29,6 @@ _PATIENCE_AFTER_FAILURE, _PATIENCE_AFTER_REFUSAL = 10, 60
 # If one of these meets the same probe twice, that probe is the cause.
 _MAY_BE_THE_PROBE = (Cause.CRASHED, Cause.CONTEXT_OVERFLOW)
 _QUICKEST_RESTART = 2  # seconds
-_GATEWAY_STATUSES = (502, 504)
 
 
 class ProbingStopped(Exception):
@@ -50,21 +49,19 @@ class ModelChanged(Exception):
 class Prober:
     """For one turn. Its generators raise ProbingStopped and ModelChanged."""
 
-    def __init__(
-        self, route: Route, template: TemplateNotes, request: Object, clock: Callable[[], float]
-    ) -> None:
-        self.template = template
+    def __init__(self, to: Destination, request: Object, clock: Callable[[], float]) -> None:
+        self.template = template = to.notes.template
         self.request = request  # the client's, which says how the model is loaded
         self.repeats = 0  # requests for what was known already
         # Whether what was known has been seen to hold in this turn.
         self.is_verified = not template.sizes
-        self._route = route
+        self._to, self._route = to, to.route
         self._clock = clock
         self._patience: float | None = None
 
-    def anew(self, template: TemplateNotes) -> "Prober":
+    def anew(self) -> "Prober":
         """For the model that has taken the old one's place. It is not suspected in its turn."""
-        prober = Prober(self._route, template, self.request, self._clock)
+        prober = Prober(self._to, self.request, self._clock)
         prober._patience, prober.is_verified = self._patience, True
         return prober
 
@@ -82,7 +79,10 @@ class Prober:
         template, probe = self.template, simplest_probe(api)
         if api in template.meters:
             return template.meters[api]
-        for meter in self._candidates(api):
+        for meter in METERS[api]:
+            # Another turn may have got further in the meantime.
+            if api in template.meters or not self._may_have(meter):
+                continue
             answer = yield from self._try_meter(meter, api)
             if isinstance(answer, int) and answer and (yield from self._sees_tools(meter, answer)):
                 remember(template.sizes, _key(api, probe), answer, MOST_PROBES)
@@ -142,11 +142,11 @@ class Prober:
             raise ProbingStopped(ApiName.CHAT, reply)
         return reply
 
-    def _candidates(self, api: ApiName) -> list[Meter]:
-        unfit = set(self.template.missing_meters)
-        if self.template.meters.get(ApiName.CHAT) not in (Meter.APPLY_TEMPLATE, Meter.TOKENIZE):
-            unfit.add(Meter.COUNT_TOKENS)  # a gateway's is only an estimate of its own
-        return [meter for meter in METERS[api] if meter not in unfit]
+    def _may_have(self, meter: Meter) -> bool:
+        renders = self.template.meters.get(ApiName.CHAT) in (Meter.APPLY_TEMPLATE, Meter.TOKENIZE)
+        if meter is Meter.COUNT_TOKENS and not renders:  # a gateway gives an estimate of its own
+            return False
+        return meter not in self.template.missing_meters
 
     def _try_meter(self, meter: Meter, api: ApiName) -> Steps[int | None]:
         answer = yield from self._ask(meter, api, simplest_probe(api))
@@ -204,7 +204,7 @@ class Prober:
     def _is_to_blame(self, key: bytes, error: ServerError) -> bool:
         """A probe that crashes the server must not be sent with every request."""
         crashes = self.template.crashes
-        if error.cause not in _MAY_BE_THE_PROBE or error.status in _GATEWAY_STATUSES:
+        if error.cause not in _MAY_BE_THE_PROBE or error.status in GATEWAY_STATUSES:
             return False
         has_crashed_before = key in crashes
         remember(crashes, key, None, MOST_PROBES)
@@ -227,6 +227,12 @@ class Prober:
         return size_in(meter, api, reply)
 
     def _post(self, url: str, body: bytes) -> Steps[Object | ServerError | Lost]:
+        while True:
+            reply = yield from self._post_once(url, body)
+            if not (self._to.loading and (yield from self._to.loading.wait_out(reply))):
+                return reply
+
+    def _post_once(self, url: str, body: bytes) -> Steps[Object | ServerError | Lost]:
         reply: ProbeReply | Lost = yield SendProbe(
             url, body, self._route.is_escalation, self._patience
         )

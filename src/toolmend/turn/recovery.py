@@ -17,9 +17,9 @@ from toolmend.reply.failures import (
     parser_failure,
 )
 from toolmend.reply.outcome import Outcome
+from toolmend.turn.asking import Asker
 from toolmend.turn.context import TurnContext
 from toolmend.turn.detours import Detours
-from toolmend.turn.fitting import Fitting
 from toolmend.turn.policy import Escalation, Policy
 from toolmend.turn.record import Concluded, Escalated, Failed, Reason, Retried
 from toolmend.turn.steps import Attempt, Deliver, Steps, work
@@ -117,16 +117,16 @@ class _Finish(Enum):
 class Recovery:
     """For one turn."""
 
-    def __init__(self, turn: TurnContext, policy: Policy, fitting: Fitting) -> None:
+    def __init__(self, turn: TurnContext, policy: Policy, asker: Asker) -> None:
         self._turn = turn
         self._policy = policy
-        self._fitting = fitting
-        self._detours = Detours(fitting.notes, turn.request, turn.knowledge.clock())
+        self._asker = asker
+        self._detours = Detours(asker.notes, turn.request, turn.knowledge.clock())
         self._failures: list[FailedAttempt] = []
 
     def run(self) -> Steps[Deliver]:
         amendments = self._asking_for_usage(self._detours.at_first())
-        first = yield from self._fitting.ask(amendments, Reason.FIRST)
+        first = yield from self._asker.ask(amendments, Reason.FIRST)
         failure = yield from self._judge(first)
         if failure is None or (first.outcome and not first.outcome.is_replaceable):
             if failure is None and first.outcome and first.outcome.is_complete:
@@ -148,7 +148,7 @@ class Recovery:
             self._turn.record.add(Retried(number, self._failures[-1].cause))
             if is_new_failure:
                 amendments = self._next_approach(failed, amendments)
-            failed = yield from self._fitting.ask(amendments, Reason.RETRY)
+            failed = yield from self._asker.ask(amendments, Reason.RETRY)
             failure = yield from self._judge(failed)
             if failure is None and (finish := self._finish(first, failed)) is not _Finish.FAILS:
                 return failed if finish is _Finish.RECOVERS else None
@@ -172,10 +172,10 @@ class Recovery:
         turn, cause = self._turn, self._failures[-1].cause
         turn.record.add(Escalated(cause))
         whole = cause in (FailureCause.SWALLOWED, FailureCause.GARBLED) and turn.request.streamed
-        amendments = self._asking_for_usage(Amendments(whole=whole, model=escalation.model))
+        amendments = self._asking_for_usage(Amendments(whole=whole))
         model = escalation.model or turn.request.model
-        fitting = Fitting(turn, turn.route.escalated(escalation), escalation.fit, model)
-        attempt = yield from fitting.ask(amendments, Reason.ESCALATION)
+        asker = Asker(turn, turn.route.escalated(escalation), escalation.fit, model)
+        attempt = yield from asker.ask(amendments, Reason.ESCALATION)
         is_good = (yield from self._judge(attempt)) is None
         return attempt if is_good and self._finish(first, attempt) is _Finish.RECOVERS else None
 

@@ -1,12 +1,11 @@
 """What the planner asks for, and what it is told in return.
 
-| The planner yields | It is sent                                              |
-|--------------------|---------------------------------------------------------|
-| `Send`             | `Answered`, `Refused`, `Lost` or `Copied`               |
-| `SendProbe`        | `ProbeReply` or `Lost`                                  |
-| `Work`             | the function's value; its exception is raised instead   |
+    Send        Answered, Refused, Lost or Copied
+    SendProbe   ProbeReply or Lost
+    Work        the function's value, or its exception
+    Pause       nothing
 
-Its own value is a `Deliver`.
+The planner's own value is a `Deliver`.
 """
 
 from collections.abc import Callable, Generator
@@ -48,6 +47,10 @@ class Work(Struct, frozen=True):
 
     size: int | None
     function: Callable[[], object]
+
+
+class Pause(Struct, frozen=True):
+    seconds: float
 
 
 class Answered(Struct, frozen=True):
@@ -106,7 +109,7 @@ class Deliver(Struct, frozen=True):
     error: ServerError | None = None  # to give in place of the first attempt's
 
 
-Steps = Generator[Send | SendProbe | Work, Any, T]
+Steps = Generator[Send | SendProbe | Work | Pause, Any, T]
 
 
 def work(size: int | None, function: Callable[..., T], *args: object, **named: object) -> Steps[T]:

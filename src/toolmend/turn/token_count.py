@@ -2,6 +2,7 @@
 
 from toolmend.fit.bodies import write_body
 from toolmend.fit.calibration.meters import OWN_PATHS, Meter, probe_body
+from toolmend.fit.estimates import RequestSize
 from toolmend.fit.fitted import NO_AMENDMENTS
 from toolmend.fit.forms import RequestForms
 from toolmend.fit.remedies import HARMLESS
@@ -9,6 +10,7 @@ from toolmend.fit.rewrites.table import VIA_CHAT
 from toolmend.fit.search import FormSearch
 from toolmend.turn.choosing import FormChooser
 from toolmend.turn.context import TurnContext
+from toolmend.turn.destination import Destination
 from toolmend.turn.policy import FitPolicy
 from toolmend.turn.probing import Prober, ProbingStopped
 from toolmend.turn.steps import Steps, work
@@ -17,30 +19,29 @@ from toolmend.wire.chat.content import only
 from toolmend.wire.codec import ApiName
 from toolmend.wire.jsonio import Object, encoded
 
-_BYTES_PER_TOKEN = 4  # for an estimate, when the server gives no count
-
 
 def count_tokens(turn: TurnContext, policy: FitPolicy) -> Steps[int | None]:
     """None if the server is in no state to answer. Raises Unfittable."""
-    size, notes = len(turn.came.body), turn.knowledge.of(turn.route.address, turn.request.model)
+    size, to = len(turn.came.body), Destination.of(turn, turn.route, policy, turn.request.model)
     forced = policy.forced(turn.came.api) | VIA_CHAT
     search = yield from work(
         size, lambda: FormSearch(RequestForms(turn.came, NO_AMENDMENTS), forced)
     )
-    yield from FormChooser(turn, turn.route, policy, notes, search, None).calibrate()
+    # To count, Ollama would have to read it all, in a window that may not be the conversation's.
+    if to.window and (yield from to.window.is_ollama(search)):
+        return (yield from work(size, RequestSize.of, turn.came.body)).likely_tokens
+    yield from FormChooser(turn, to, search, None).calibrate()
     chat, _ = yield from work(size, search.forms.rewritten, search.plan | HARMLESS)
     prompt = only(chat, "messages", "tools")
     try:
-        count = yield from _counted(
-            Prober(turn.route, notes.template, chat, turn.knowledge.clock), prompt, size
-        )
+        count = yield from _counted(Prober(to, chat, turn.knowledge.clock), prompt, size)
     except ProbingStopped:
         return None
     if isinstance(count, ServerError):
         if count.cause in NEVER_RESENT and count.cause is not Cause.CONTEXT_OVERFLOW:
             return None
         count = count.prompt_tokens or 0
-    return count or len((yield from work(size, encoded, prompt))) // _BYTES_PER_TOKEN
+    return count or (yield from work(size, lambda: RequestSize.of(encoded(prompt)))).likely_tokens
 
 
 def _counted(prober: Prober, prompt: Object, size: int) -> Steps[int | ServerError]:

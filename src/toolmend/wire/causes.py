@@ -49,6 +49,9 @@ NEVER_RESENT = frozenset(
 )
 
 
+GATEWAY_STATUSES = (502, 504)  # these are about the way to the server
+
+
 @dataclass(frozen=True)
 class ServerError:
     status: int
@@ -118,7 +121,8 @@ _WORDS = _table(
         Cause.CRASHED,
         r"requires more system memory|process has terminated|unexpectedly stopped|Compute error"
         r"|EngineCore encountered|insufficient system resources|out of memory"
-        r"|an error was encountered while running the model|^Internal server error$",
+        r"|an error was encountered while running the model|^Internal server error$"
+        r"|(?:failed|unable) to allocate|cannot be allocated|model failed to load",
     ),
     (
         Cause.PARSER_FAILED,
@@ -162,7 +166,9 @@ _WORDS = _table(
     (
         Cause.UNKNOWN_ROUTE,
         r"^(?:404 page |File )?not found$|Unexpected endpoint or method"
-        r"|does not support (?:the )?(?:Messages|Responses) API",
+        r"|does not support (?:the )?(?:Messages|Responses) API"
+        # A gateway may pass the server's 404 on inside a 400 of its own.
+        r"|\b404\b\W{0,9}(?:page |File |detail\W{1,6}|-\W{1,4}detail\W{1,6})?not found\W{0,9}$",
     ),
     (
         Cause.UNSUPPORTED_FIELD,

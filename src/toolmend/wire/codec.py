@@ -101,6 +101,10 @@ class Writer(ABC):
     @abstractmethod
     def keep_alive(self) -> bytes: ...
 
+    def before_any_reply(self) -> bytes:
+        """A keep-alive that a server's own stream can still follow."""
+        return self.keep_alive()
+
     @abstractmethod
     def error(self, body: Object) -> bytes:
         """End the stream with an error, given as this API's error body."""
@@ -123,6 +127,7 @@ class Api:
     writer: type[Writer]
     usage_fields: Callable[[Usage], Object]
     error: Callable[[int, str, str], Object]  # status, code and message to an error body
+    opens_with_identity: bool = False  # no event may come before the one that names the reply
     needs_object_arguments: bool = False  # a call whose JSON is broken cannot be written
 
     def edit_values(self, holder: Object, edits: list[Edit]) -> None:

@@ -5,6 +5,7 @@ from enum import Enum, auto
 from msgspec import Struct
 
 Place = tuple[str | int, ...]  # the keys that lead to a value in a frame's or a body's JSON
+BYTES_PER_TOKEN = 4  # for an estimate; it holds roughly for prose, code and JSON
 
 
 class Stop(Enum):

@@ -308,10 +308,11 @@ def all_at_once(features: Set[Feature]) -> FeatureProbe:
         messages = only_if(Feature.SEVERAL_SYSTEMS, s.system)
         messages.append(s.parts("user") if Feature.LIST_CONTENT in features else s.user())
         messages += only_if(Feature.USER_TWICE, s.user) + only_if(Feature.LATE_SYSTEM, s.system)
-        if Feature.CALLS in features:
-            messages += _round_with(s, features) + only_if(Feature.SYSTEM_AFTER_RESULT, s.system)
-            messages += only_if(Feature.USER_AFTER_RESULT, s.user)
-        return messages + ([s.reply(), s.user()] if Feature.DIALOGUE in features else [])
+        if Feature.CALLS not in features:
+            return messages + ([s.reply(), s.user()] if Feature.DIALOGUE in features else [])
+        # Messages has the user's text in one message with the results, so nothing comes between.
+        messages += _round_with(s, features) + only_if(Feature.USER_AFTER_RESULT, s.user)
+        return messages + only_if(Feature.SYSTEM_AFTER_RESULT, s.system)
 
     listed = PROBES[Feature.LIST_SYSTEM].system
     return FeatureProbe(turns, system=listed if Feature.LIST_SYSTEM in features else Script.system)

@@ -17,6 +17,7 @@ class Rewrite(StrEnum):
     """In the order in which they are applied."""
 
     VIA_CHAT = "via-chat"
+    VIA_OLLAMA = "via-ollama"
     EFFORT = "effort"
     LIMIT_NAME = "limit-name"
     OUTPUT_LIMIT = "output-limit"
@@ -57,6 +58,7 @@ class Rewrite(StrEnum):
     FLAT_SCHEMAS = "flat-schemas"
     FIELDS = "fields"
     OLLAMA_FORM = "ollama-form"
+    WINDOW = "window"
 
 
 def _on_messages(change: Callable[[Messages], Messages]) -> Callable[[Object], Object]:

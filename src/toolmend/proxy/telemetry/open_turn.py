@@ -11,7 +11,6 @@ from toolmend.proxy.telemetry.reporter import Reporter
 from toolmend.proxy.transport.downstream import Downstream
 from toolmend.proxy.transport.failures import UpstreamFailed
 from toolmend.proxy.transport.response import UpstreamResponse
-from toolmend.reply.stream import ReplyStream
 from toolmend.turn.record import Began, Chosen, Closing, Dropped, Ended, Erred, TurnRecord
 from toolmend.turn.steps import Deliver, Send
 
@@ -78,14 +77,4 @@ class OpenTurn:
         if self._reply is None:
             return 0
         response, received = self._reply
-        return _written_in(received.stream) if received.stream else response.untapped_size
-
-
-def _written_in(stream: ReplyStream) -> int:
-    """Its text and arguments. A thread may be adding to them, so each container is copied first."""
-    shortcut = stream._shortcut
-    size = len("".join(shortcut.unread).encode(errors="replace")) if shortcut else 0
-    for choice in list(stream.repairer.choices.values()):
-        size += sum(len(field.written) for field in list(choice.fields.values()))
-        size += choice.structured.length if choice.structured else 0
-    return size
+        return received.stream.written_size if received.stream else response.untapped_size

@@ -12,6 +12,7 @@ class UpstreamFailed(Exception):
 
     def __init__(self, kind: str, cause: str) -> None:
         self.kind, self.cause = kind, cause
+        self.status = 504 if kind == "timeout" else 502  # that the client gets
 
 
 class ClosedEarly(UpstreamFailed):

@@ -86,6 +86,10 @@ class ChatWriter(Writer):
     def keep_alive(self) -> bytes:
         return EVENTS.format(chunk(self._envelope, {}))
 
+    def before_any_reply(self) -> bytes:
+        """Its id is empty, since a stream must not have two."""
+        return EVENTS.format(chunk(self._envelope | {"id": ""}, {}))
+
     def error(self, body: Object) -> bytes:
         return EVENTS.format(body)
 

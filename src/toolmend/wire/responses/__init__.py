@@ -21,4 +21,5 @@ RESPONSES = Api(
     writer=ResponsesWriter,
     usage_fields=usage_fields,
     error=openai_error,
+    opens_with_identity=True,
 )

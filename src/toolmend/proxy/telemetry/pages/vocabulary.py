@@ -33,6 +33,7 @@ REASONS: Words = {
 # Each says what the proxy did to a request.
 REWRITES: Words = {
     Rewrite.VIA_CHAT: "translated it to Chat Completions",
+    Rewrite.VIA_OLLAMA: "translated it to Ollama's own API, which alone can be told a context size",
     Rewrite.EFFORT: "changed the reasoning effort to the nearest common level",
     Rewrite.LIMIT_NAME: "sent the limit on the reply's length under its older name",
     Rewrite.OUTPUT_LIMIT: "removed a limit on the reply's length that the server finds too high",
@@ -73,6 +74,7 @@ REWRITES: Words = {
     Rewrite.FLAT_SCHEMAS: "moved tools' nested parameters to their descriptions",
     Rewrite.FIELDS: "removed fields that the server refuses",
     Rewrite.OLLAMA_FORM: "wrote the messages in the form that Ollama needs",
+    Rewrite.WINDOW: "asked Ollama for enough context, or for an error in place of a silent cut",
 }
 
 # Each says what a server's error means.
