@@ -44,7 +44,7 @@ def test_an_ollama_that_nobody_has_configured(workspace, agent):
         server.create(MODEL, the_task(agent, workspace), BACKENDS["leak-ollama"].template)
         outcome = workspace.through_toolmend(agent, server.url)
     assert is_done(workspace.project, outcome), str(outcome)
-    assert "before=4096" in outcome.log and "caution" not in outcome.log, str(outcome)
+    assert "before=4096" in outcome.log and "cut the context" not in outcome.log, str(outcome)
 
 
 @pytest.mark.parametrize("fit", ["off", "always"])
@@ -55,6 +55,9 @@ def test_a_server_that_is_silent_for_longer_than_the_agent_waits(
 
     def silent_once(exchange, port):
         if is_a_turn(exchange.received) and not hung_up:
+            if agent == "codex":  # it starts its timer at the head
+                exchange.begin()
+                exchange.head = lambda *headers, **status: vars(exchange).pop("head")
             hung_up.append(bool(select.select([exchange.connection], [], [], SILENCE)[0]))
         forward(exchange, port)
 

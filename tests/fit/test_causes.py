@@ -112,3 +112,33 @@ def test_every_envelope(body):
 @given(st.integers(200, 599), st.binary() | st.text().map(lambda text: json.dumps(text).encode()))
 def test_any_body_is_read(status, body):
     assert read_error(status, body).status == status
+
+
+LITELLM = "litellm.InternalServerError: InternalServerError: OpenAIException - "
+
+
+@pytest.mark.parametrize("prefix", ["", LITELLM])
+@pytest.mark.parametrize(
+    ("message", "cause"),
+    [
+        ("EOF", "parser-failed"),
+        ("expected element type <function> but have <parameter>", "parser-failed"),
+        ("unexpected end of JSON input", "parser-failed"),
+        ("invalid character '}' looking for beginning of value", "parser-failed"),
+        ("tool 'model_list' not found", "parser-failed"),
+        ("incomplete GLM tool call", "parser-failed"),
+        ("empty function name", "parser-failed"),
+        ("mismatched arg_key and arg_value counts", "parser-failed"),
+        ('llama-server returned invalid tool call arguments for "read"', "parser-failed"),
+        ("Invalid diff: 'maximum context length' not found at start", "parser-failed"),
+        ("Failed to parse input at pos 3: Invalid API Key", "parser-failed"),
+        ("an error was encountered while running the model: oops", "crashed"),
+        ("Request prompt exceeds the KV memory budget", "context-overflow"),
+    ],
+)
+def test_a_failure_of_the_reply_is_no_refusal(prefix, message, cause):
+    assert read(500, prefix + message).cause == cause
+
+
+def test_gos_json_errors_are_about_the_request_if_the_status_says_so():
+    assert read(400, "unexpected end of JSON input").cause == Cause.OTHER

@@ -10,7 +10,7 @@ from tests.fit.notes import labelled
 from tests.fit.strict import Refusal, alternating, drops_tools, lenient, one_system, refuses_tools
 from tests.fit.talk import CITY, IMAGE, assistant, call, chat, result, system, text, tool, user
 from tests.support.upstream import eventually, metrics_of, send
-from tests.support.wire import DONE, Chat, encode
+from tests.support.wire import DONE, Chat, Responses, encode
 from toolmend.fit.calibration.meters import METERS
 from toolmend.turn import knowledge
 from toolmend.turn.choosing import MOST_REQUESTS
@@ -314,3 +314,71 @@ def test_looking_for_a_shortfall_is_rationed(server, proxy, caplog, monkeypatch)
     now[0] += 1
     server.ask(port, chat(user(LONG)))
     assert len(logged(caplog, "caution")) == warned + 1
+
+
+def test_a_retry_is_fitted_as_the_first_attempt_was(server, proxy):
+    """Its note brings a feature that the first attempt did not have: a user after a result."""
+
+    def template(request):
+        roles = [message["role"] for message in request["messages"]]
+        kept = [
+            m
+            for m, after in zip(request["messages"], ["", *roles], strict=False)
+            if (after, m["role"]) != ("tool", "user")
+        ]
+        return one_system(request | {"messages": kept})
+
+    server.template, server.message = template, {"content": ""}
+    request = chat(*LATE["messages"], *ROUND, tools=[tool()])
+    server.ask(proxy(retries=1), request)
+    assert "your last reply was empty" in server.prompt and len(server.tries) == 3
+
+
+def test_a_server_that_takes_no_format_beside_tools_is_asked_three_times(server, proxy):
+    def template(request):
+        if isinstance(request.get("tool_choice"), dict):
+            raise Refusal("Invalid tool_choice type: 'object'")
+        if request.get("tools") and "response_format" in request:
+            raise Refusal("Cannot combine structured output constraints with lazy grammar")
+        return lenient(request)
+
+    server.template = template
+    named = TOOLS | {"tool_choice": {"type": "function", "function": {"name": "weather"}}}
+    assert server.ask(proxy(), named)[0] == 200
+    assert len(server.tries) == 3 and server.tries[-1].json["tools"]
+
+
+@pytest.mark.parametrize("body", [b"{not json", b"[]", b'{"model": "m"}'])
+@pytest.mark.parametrize("path", ["/v1/messages", "/v1/responses"])
+def test_a_body_that_is_no_request_gets_400(upstream, proxy, path, body):
+    upstream.scripts = [lambda exchange: exchange.whole(b"Not Found", status="404 No")]
+    reply = send(proxy(), "POST", path, body)
+    assert reply.status == 400 and "toolmend" in json.load(reply)["error"]["message"]
+
+
+@pytest.mark.parametrize("given", ["cut \ud83d", {"city": "\ud83d"}, '{"city": "Ob'])
+def test_a_past_call_with_odd_input_is_sent(server, proxy, given):
+    used = {"type": "tool_use", "id": "a", "name": "weather", "input": given}
+    answer = {"type": "tool_result", "tool_use_id": "a", "content": "rain"}
+    request = chat(user("Hi"), assistant([used]), user([answer]), max_tokens=9)
+    port = proxy(fit="always")
+    assert server.ask(port, request, "/v1/messages")[0] == 200
+    assert metrics_of(port)["faults_total"] == 0
+
+
+def test_a_route_that_drops_most_of_a_request_is_named_with_its_cure(upstream, proxy, caplog):
+    reply = json.loads(Responses.whole("Hi")) | {"usage": {"input_tokens": 20, "output_tokens": 1}}
+    upstream.scripts = [lambda exchange: exchange.whole(encode(reply))]
+    send(proxy(), "POST", "/v1/responses", encode({"model": "m", "input": LONG})).read()
+    (caution,) = logged(caplog, "caution")
+    assert "Responses route" in caution["text"] and "--fit always" in caution["text"]
+
+
+def test_a_server_that_counts_only_when_asked_is_calibrated(server, proxy):
+    def template(request):
+        server.counts = bool(request.get("stream_options"))
+        return drops_tools(request)
+
+    server.template = template
+    server.ask(proxy(fit="always"), TOOLS)
+    assert "Forecast" in server.prompt

@@ -117,3 +117,13 @@ def test_ollama(proxy, caplog):
         long = chat(user("word " * 3000), assistant("Yes"), user("Hi"), model=MODEL)
         assert send(port, "POST", Chat.path, encode(long)).status == 200
         eventually(lambda: any("num_ctx" in str(record.__dict__) for record in caplog.records))
+
+
+def test_llama_server_is_calibrated_and_counts_without_running_the_model(proxy):
+    with llama_server("", TEMPLATES["describe-tools"]) as server:
+        port = proxy(upstream=server.url, fit="always", via_chat=True)
+        request = chat(user("Hi"), max_tokens=9, tools=[{"name": "w", "input_schema": {}}])
+        counted = json.load(send(port, "POST", "/v1/messages/count_tokens", encode(request)))
+        assert "prompt" not in json.load(send(server.port, "GET", "/slots"))[0]
+        usage = json.load(send(port, "POST", "/v1/messages", encode(request)))["usage"]
+    assert counted["input_tokens"] == usage["input_tokens"] > 100

@@ -5,13 +5,13 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.proxy.test_missing_calls import fails, gives, wire_of
+from tests.proxy.test_missing_calls import XML_ERROR, error_frame, fails, gives, wire_of
 from tests.support import blocks
 from tests.support.blocks import call
 from tests.support.official import ask_officially
 from tests.support.samples import OBAN, REQUEST
 from tests.support.upstream import PATIENCE, ask, eventually, metrics_of, send
-from tests.support.wire import WIRES, Chat, Responses, encode
+from tests.support.wire import WIRES, Chat, Responses, encode, typed_events
 from toolmend.proxy.pacing import Pacing
 
 PATHS = [wire.path for wire in WIRES]
@@ -140,3 +140,15 @@ def test_a_server_that_hangs_after_its_error_does_not_hold_the_error_up(
     reply = ask(proxy())
     assert (reply.status, len(upstream.requests)) == (500, 2) and b"new words" in reply.read()
     assert upstream.closed.wait(PATIENCE)
+
+
+def test_an_error_that_opens_a_stream_follows_the_proxys_own_frames(
+    upstream, proxy, after_keep_alives
+):
+    """The server's bytes would not end the response that the proxy has opened."""
+    opens = lambda exchange: exchange.begin(error_frame(Responses, XML_ERROR), b"")  # noqa: E731
+    upstream.scripts = [opens, lambda exchange: (after_keep_alives(), fails()(exchange))]
+    body = ask(proxy(keep_alive=0.01, retries=1), wire=Responses, stream=True).read()
+    events = typed_events(body)
+    assert events[0]["type"] == "response.created"
+    assert events[-1]["type"] == "response.failed" and b"XML syntax" in body

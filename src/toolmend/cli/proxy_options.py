@@ -172,7 +172,9 @@ def proxy_options(*, fit: str, retries: int) -> Callable[[F], F]:
             "--request-timeout", Settings.request_timeout, "How long a client may take to send."
         ),
         seconds_option(
-            "--keep-alive", Settings.keep_alive, "The longest quiet while events are held or the server is slow."
+            "--keep-alive",
+            Settings.keep_alive,
+            "The longest quiet while events are held or the server is slow.",
         ),
     )
 
