@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.fit.clients import WORDS, take_turn
-from tests.fit.talk import IMAGE, assistant, call, chat, result, system, text, tool, user
+from tests.fit.talk import CITY, IMAGE, assistant, call, chat, result, system, text, tool, user
 from tests.support.servers import MODEL, OLLAMA_NO_TOOLS, llama_server, ollama_server
 from tests.support.upstream import eventually, send
 from tests.support.wire import EVENT_WIRES, WIRES, Chat, encode
@@ -122,7 +122,7 @@ def test_ollama(proxy, caplog):
 def test_llama_server_is_calibrated_and_counts_without_running_the_model(proxy):
     with llama_server("", TEMPLATES["describe-tools"]) as server:
         port = proxy(upstream=server.url, fit="always", via_chat=True)
-        request = chat(user("Hi"), max_tokens=9, tools=[{"name": "w", "input_schema": {}}])
+        request = chat(user("Hi"), max_tokens=9, tools=[{"name": "w", "input_schema": CITY}])
         counted = json.load(send(port, "POST", "/v1/messages/count_tokens", encode(request)))
         assert "prompt" not in json.load(send(server.port, "GET", "/slots"))[0]
         usage = json.load(send(port, "POST", "/v1/messages", encode(request)))["usage"]

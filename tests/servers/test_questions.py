@@ -1,7 +1,5 @@
 """The questions about a server, answered from pages in the shapes that each server gives."""
 
-import asyncio
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -13,7 +11,7 @@ from toolmend.servers.context import context_size
 from toolmend.servers.kinds import ServerKind, server_kind
 from toolmend.servers.models import model_names
 from toolmend.servers.ollama import OllamaWindow, is_ollama, load_request, ollama_window
-from toolmend.servers.questions import ask, ask_async
+from toolmend.servers.questions import ask
 from toolmend.wire.jsonio import loads
 
 
@@ -93,13 +91,6 @@ def test_the_kind(pages, kind):
 )
 def test_the_ceiling(window, ceiling):
     assert window.ceiling(65536) == ceiling
-
-
-def test_a_question_can_be_asked_asynchronously():
-    async def fetch(request):
-        return listing()[request.path]
-
-    assert asyncio.run(ask_async(model_names(), fetch)) == ["other", "m"]
 
 
 SIZES = ["n_ctx", "context_length", "max_model_len"]

@@ -10,20 +10,17 @@ from typing import Any, TypeVar
 
 from multidict import CIMultiDict
 
+from toolmend.proxy.driver import follow
 from toolmend.proxy.outgoing import OutgoingHeaders
 from toolmend.proxy.services import Services
-from toolmend.servers.questions import PageRequest, Question, ask_async
+from toolmend.servers.questions import Question
+from toolmend.turn.inquiry import Inquiry
 from toolmend.turn.knowledge import MOST_MODELS, remember
 from toolmend.turn.policy import Route
-from toolmend.turn.steps import ProbeReply, SendProbe
-from toolmend.wire.jsonio import Unreadable, loads
 
 T = TypeVar("T")
 
 FRESH_FOR = 600  # seconds
-_PATIENCE = 5  # seconds for each page
-# Any other status may be this client's own, such as 401, or may pass, such as 503.
-_LASTING_STATUSES = (200, 400, 404, 405, 501)
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,25 +43,8 @@ class ServerAbilities:
             recalled: T = known.value
             return recalled
         outgoing = OutgoingHeaders(self._services.settings, route.api.name, headers)
-        has_failed = False
-
-        async def fetch(page: PageRequest) -> Any:
-            nonlocal has_failed
-            if has_failed:  # so that a silent server costs one wait
-                return None
-            probe = SendProbe(route.beside(page.path), None, patience=_PATIENCE)
-            reply = await self._services.probes.send(probe, outgoing.for_probe(probe))
-            has_failed = not (isinstance(reply, ProbeReply) and reply.status in _LASTING_STATUSES)
-            return _page_in(reply) if isinstance(reply, ProbeReply) else None
-
-        value = await ask_async(question, fetch)
-        if not has_failed:
+        inquiry = Inquiry(route)
+        value = await follow(inquiry.ask(question), None, self._services.probes, outgoing)
+        if not inquiry.has_failed:
             remember(self._answers, key, _Answer(value, self._clock()), MOST_MODELS)
         return value
-
-
-def _page_in(reply: ProbeReply) -> Any:
-    try:
-        return loads(reply.body) if reply.status == 200 else None
-    except Unreadable:
-        return None

@@ -13,7 +13,15 @@ from toolmend.proxy.transport.downstream import Downstream, Head
 from toolmend.servers.models import MODELS, entries_in, find_entry
 from toolmend.turn.steps import ProbeReply, SendProbe
 from toolmend.urls import other_spellings
-from toolmend.wire.jsonio import Object, Unreadable, as_count, as_object, as_text, dumps, loads
+from toolmend.wire.jsonio import (
+    Object,
+    as_count,
+    as_object,
+    as_text,
+    decoded_or_none,
+    dumps,
+    loads,
+)
 
 _TAGS, _SHOW, _VERSION = "/api/tags", "/api/show", "/api/version"
 _PAGES = {MODELS.path: "GET", _TAGS: "GET", _VERSION: "GET", _SHOW: "POST"}
@@ -61,14 +69,7 @@ async def answer(
 
 def _is_page(body: bytes) -> bool:
     """LM Studio says with status 200 that it has no such path."""
-    return bool(page := _decoded(body)) and not as_object(page).get("error")
-
-
-def _decoded(body: bytes) -> object:
-    try:
-        return loads(body)
-    except Unreadable:
-        return None
+    return bool(page := decoded_or_none(body)) and not as_object(page).get("error")
 
 
 def _as_ollama(page: str, models: dict[str, Object], body: bytes) -> tuple[int, Object]:
@@ -78,7 +79,7 @@ def _as_ollama(page: str, models: dict[str, Object], body: bytes) -> tuple[int, 
     if page == _TAGS:
         listed = [{"name": name, "model": name} | _common(entry) for name, entry in models.items()]
         return 200, {"models": listed}
-    asked = as_object(_decoded(body))
+    asked = as_object(decoded_or_none(body))
     if not (name := as_text(asked.get("model") or asked.get("name"))):
         return 400, {"error": "toolmend: the request names no model"}
     if (entry := find_entry(models, name.removesuffix(":latest"))) is None:

@@ -17,7 +17,7 @@ T = TypeVar("T")
 
 async def follow(
     plan: Steps[T],
-    record: TurnRecord,
+    record: TurnRecord | None,
     probes: ProbeSender,
     headers: OutgoingHeaders,
     send: Callable[[Send], Awaitable[Result]] | None = None,
@@ -33,7 +33,8 @@ async def follow(
                 elif isinstance(step, SendProbe):
                     start = monotonic()
                     reply = await probes.send(step, headers.for_probe(step))
-                    record.add(Probed(monotonic() - start))
+                    if record:
+                        record.add(Probed(monotonic() - start))
                     step = plan.send(reply)
                 elif isinstance(step, Pause):
                     await asyncio.sleep(step.seconds)

@@ -5,7 +5,7 @@ returns its answer. For any failure, a status other than 200 included, it is sen
 caller chooses the HTTP client, the headers, the time limits and what to remember.
 """
 
-from collections.abc import Awaitable, Callable, Generator
+from collections.abc import Callable, Generator
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -34,18 +34,6 @@ def ask(question: Question[Answer], fetch: Callable[[PageRequest], Any]) -> Answ
         request = next(question)
         while True:
             request = question.send(fetch(request))
-    except StopIteration as end:
-        answer: Answer = end.value
-        return answer
-
-
-async def ask_async(
-    question: Question[Answer], fetch: Callable[[PageRequest], Awaitable[Any]]
-) -> Answer:
-    try:
-        request = next(question)
-        while True:
-            request = question.send(await fetch(request))
     except StopIteration as end:
         answer: Answer = end.value
         return answer

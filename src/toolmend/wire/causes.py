@@ -4,7 +4,13 @@ import re
 from dataclasses import dataclass
 from enum import StrEnum
 
-from toolmend.wire.jsonio import Object, Unreadable, as_object, as_text, loads, objects_in
+from toolmend.wire.jsonio import (
+    Object,
+    as_object,
+    as_text,
+    decoded_or_none,
+    objects_in,
+)
 
 # An error may quote a whole request. What identifies it stands at its start or its end.
 _READ_AT_EACH_END = 2000
@@ -235,10 +241,7 @@ def quoted_reply(error: ServerError) -> str:
 
 
 def _error_object(body: bytes) -> Object:
-    try:
-        outer = as_object(loads(body))
-    except Unreadable:
-        return {}
+    outer = as_object(decoded_or_none(body))
     return as_object(as_object(outer.get("response")).get("error") or outer.get("error")) or outer
 
 

@@ -36,6 +36,13 @@ def loads(data: bytes | msgspec.Raw, most_objects: float = math.inf) -> Any:
         return lenient_loads(data)
 
 
+def decoded_or_none(data: bytes) -> Any:
+    try:
+        return loads(data)
+    except Unreadable:
+        return None
+
+
 def lenient_loads(data: bytes | msgspec.Raw) -> Any:
     """Also reads what msgspec rejects and peers do send: NaN, and half of a surrogate pair."""
     try:

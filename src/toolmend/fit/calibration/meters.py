@@ -12,7 +12,13 @@ from toolmend.fit.bodies import write_body
 from toolmend.wire.causes import ServerError, read_error
 from toolmend.wire.chat.content import only
 from toolmend.wire.codec import ApiName
-from toolmend.wire.jsonio import Object, Unreadable, as_count, as_object, as_text, loads
+from toolmend.wire.jsonio import (
+    Object,
+    as_count,
+    as_object,
+    as_text,
+    decoded_or_none,
+)
 from toolmend.wire.registry import APIS
 
 # Whatever the one token is, it ends the reply unseen, so the server's parser cannot fail on it.
@@ -88,10 +94,7 @@ def _keep_alive(request: Object) -> Object:
 
 
 def read_reply(status: int, body: bytes) -> Object | ServerError:
-    try:
-        reply = as_object(loads(body))
-    except Unreadable:
-        reply = {}
+    reply = as_object(decoded_or_none(body))
     return read_error(status, body) if status != 200 or reply.get("error") else reply
 
 
