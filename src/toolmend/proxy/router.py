@@ -2,23 +2,23 @@
 
 from functools import partial
 
-from toolmend.proxy.abilities import ServerAbilities
 from toolmend.proxy.access import OWN_PREFIX, admit, has_access
 from toolmend.proxy.compute import Workload, compute
 from toolmend.proxy.delivery import JSON
 from toolmend.proxy.exchange import Exchange
 from toolmend.proxy.headers import for_upstream
-from toolmend.proxy.incoming import Incoming
-from toolmend.proxy.passing import pass_other, pass_unread
 from toolmend.proxy.responses.continuing import Continuations
 from toolmend.proxy.responses.routes import OtherRoutes
 from toolmend.proxy.responses.store import TurnStore
 from toolmend.proxy.responses.strict_clients import services_for
-from toolmend.proxy.search import SearchGuard
+from toolmend.proxy.routes.abilities import ServerAbilities
+from toolmend.proxy.routes.incoming import Incoming
+from toolmend.proxy.routes.passing import pass_other, pass_unread
+from toolmend.proxy.routes.search import SearchGuard
+from toolmend.proxy.routes.token_count import COUNT_PATH, serve_token_count
 from toolmend.proxy.services import Services
 from toolmend.proxy.telemetry import metrics
 from toolmend.proxy.telemetry.routes import serve_own
-from toolmend.proxy.token_count import COUNT_PATH, serve_token_count
 from toolmend.proxy.transport.downstream import Downstream, Head
 from toolmend.proxy.transport.failures import NotForwarded, UpstreamFailed
 from toolmend.turn.policy import FitMode

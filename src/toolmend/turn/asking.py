@@ -11,9 +11,9 @@ from toolmend.turn.context import TurnContext
 from toolmend.turn.destination import Destination
 from toolmend.turn.fitting import Fitting
 from toolmend.turn.knowledge import ModelNotes
-from toolmend.turn.near_misses import NearMisses
 from toolmend.turn.policy import FitMode, FitPolicy, Route
 from toolmend.turn.record import Reason
+from toolmend.turn.server.near_misses import NearMisses
 from toolmend.turn.steps import Attempt, Steps
 from toolmend.wire.causes import Cause
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from toolmend.turn.context import TurnContext
 from toolmend.turn.knowledge import ModelNotes
-from toolmend.turn.loading import LoadingWait
 from toolmend.turn.policy import FitMode, FitPolicy, Route
-from toolmend.turn.window import Window
+from toolmend.turn.server.loading import LoadingWait
+from toolmend.turn.server.window import Window
 
 
 @dataclass(slots=True)

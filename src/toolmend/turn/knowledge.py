@@ -15,7 +15,7 @@ from toolmend.fit.features import Feature
 from toolmend.fit.remedies import Remedy
 from toolmend.fit.rewrites.table import FitPlan
 from toolmend.turn.record import Detour, ModelKey
-from toolmend.turn.server_notes import ServerNotes
+from toolmend.turn.server.notes import ServerNotes
 from toolmend.turn.trust import Trust
 from toolmend.wire.codec import ApiName
 

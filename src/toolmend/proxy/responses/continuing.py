@@ -15,16 +15,16 @@ from functools import partial
 from urllib.parse import quote
 
 from toolmend.fit.remedies import is_refusal
-from toolmend.proxy.abilities import ServerAbilities
 from toolmend.proxy.compute import Workload, compute
-from toolmend.proxy.incoming import Incoming
-from toolmend.proxy.interception import ErrorHolder
 from toolmend.proxy.responses import errors
 from toolmend.proxy.responses.echoing import EchoingClient
 from toolmend.proxy.responses.keeping import Sweeper, TurnKeeper
 from toolmend.proxy.responses.owners import may_ask_server, owner_of
 from toolmend.proxy.responses.resolving import Resolution, resolve
 from toolmend.proxy.responses.store import TurnStore
+from toolmend.proxy.routes.abilities import ServerAbilities
+from toolmend.proxy.routes.incoming import Incoming
+from toolmend.proxy.routes.interception import ErrorHolder
 from toolmend.proxy.services import Services
 from toolmend.proxy.transport.downstream import Downstream
 from toolmend.proxy.transport.failures import NotForwarded

@@ -1,6 +1,6 @@
 """A client whose reply names the previous response, though the server was never told of it."""
 
-from toolmend.proxy.interception import ClientWrapper
+from toolmend.proxy.routes.interception import ClientWrapper
 from toolmend.proxy.transport.downstream import Downstream, Head
 from toolmend.wire.framing import EVENTS
 from toolmend.wire.responses.sent import PreviousIdEcho

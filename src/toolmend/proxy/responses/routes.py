@@ -5,11 +5,11 @@ from urllib.parse import parse_qs, unquote
 from multidict import CIMultiDict
 
 from toolmend.proxy.delivery import JSON
-from toolmend.proxy.interception import ErrorHolder
-from toolmend.proxy.passing import pass_other
 from toolmend.proxy.responses import errors
 from toolmend.proxy.responses.owners import may_ask_server, owner_of
 from toolmend.proxy.responses.store import ServersCopy, TurnStore
+from toolmend.proxy.routes.interception import ErrorHolder
+from toolmend.proxy.routes.passing import pass_other
 from toolmend.proxy.services import Services
 from toolmend.proxy.transport.downstream import Downstream, Head
 from toolmend.wire.causes import Cause

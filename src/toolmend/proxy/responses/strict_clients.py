@@ -9,8 +9,8 @@ from copy import copy
 
 from msgspec.structs import replace
 
-from toolmend.proxy.abilities import ServerAbilities
-from toolmend.proxy.incoming import Incoming
+from toolmend.proxy.routes.abilities import ServerAbilities
+from toolmend.proxy.routes.incoming import Incoming
 from toolmend.proxy.services import Services
 from toolmend.proxy.transport.downstream import Downstream
 from toolmend.servers.kinds import ServerKind, server_kind

@@ -9,7 +9,7 @@ from toolmend.proxy.compute import Workload, compute
 from toolmend.proxy.delivery import JSON
 from toolmend.proxy.driver import follow
 from toolmend.proxy.outgoing import OutgoingHeaders
-from toolmend.proxy.passing import pass_on
+from toolmend.proxy.routes.passing import pass_on
 from toolmend.proxy.services import Services
 from toolmend.proxy.transport.downstream import Downstream, Head
 from toolmend.turn.context import TurnContext

@@ -5,11 +5,11 @@ import re
 from functools import partial
 
 from toolmend.fit.remedies import is_refusal
-from toolmend.proxy.abilities import ServerAbilities
 from toolmend.proxy.compute import Workload, compute
 from toolmend.proxy.delivery import JSON
-from toolmend.proxy.incoming import Incoming
-from toolmend.proxy.passing import pass_on
+from toolmend.proxy.routes.abilities import ServerAbilities
+from toolmend.proxy.routes.incoming import Incoming
+from toolmend.proxy.routes.passing import pass_on
 from toolmend.proxy.services import Services
 from toolmend.proxy.telemetry.logs import log
 from toolmend.proxy.transport.downstream import Downstream, Head

@@ -14,9 +14,9 @@ from toolmend.proxy.driver import follow
 from toolmend.proxy.outgoing import OutgoingHeaders
 from toolmend.proxy.services import Services
 from toolmend.servers.questions import Question
-from toolmend.turn.inquiry import Inquiry
 from toolmend.turn.knowledge import MOST_MODELS, remember
 from toolmend.turn.policy import Route
+from toolmend.turn.server.inquiry import Inquiry
 
 T = TypeVar("T")
 

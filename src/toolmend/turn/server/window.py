@@ -13,11 +13,11 @@ from toolmend.fit.search import FormSearch
 from toolmend.servers.ollama import is_ollama, load_request, loaded_window, ollama_window
 from toolmend.servers.questions import Question
 from toolmend.turn.context import TurnContext
-from toolmend.turn.inquiry import Inquiry
 from toolmend.turn.knowledge import MOST_CONVERSATIONS, MOST_MODELS, ModelNotes, remember
 from toolmend.turn.policy import FitPolicy, Route
 from toolmend.turn.record import WindowSet
-from toolmend.turn.server_notes import WindowNotes
+from toolmend.turn.server.inquiry import Inquiry
+from toolmend.turn.server.notes import WindowNotes
 from toolmend.turn.steps import Attempt, Steps, work
 from toolmend.turn.trust import STALE_AFTER
 from toolmend.wire.causes import GATEWAY_STATUSES, Cause, ServerError

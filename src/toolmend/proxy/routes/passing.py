@@ -4,9 +4,9 @@ from collections.abc import Awaitable, Callable
 
 from multidict import CIMultiDict
 
-from toolmend.proxy import discovery, gemini
 from toolmend.proxy.delivery import copy_reply
 from toolmend.proxy.relay import LONGEST_ERROR
+from toolmend.proxy.routes import discovery, gemini
 from toolmend.proxy.services import Services
 from toolmend.proxy.transport.downstream import Downstream
 from toolmend.proxy.transport.failures import NotForwarded

@@ -4,11 +4,11 @@ from msgspec.structs import replace
 
 from toolmend.servers.models import meant_by, model_names
 from toolmend.turn.context import TurnContext
-from toolmend.turn.inquiry import Inquiry
 from toolmend.turn.knowledge import MOST_MODELS, remember
 from toolmend.turn.policy import Route
 from toolmend.turn.record import Mapped
-from toolmend.turn.server_notes import Correction
+from toolmend.turn.server.inquiry import Inquiry
+from toolmend.turn.server.notes import Correction
 from toolmend.turn.steps import Attempt, Steps
 from toolmend.turn.trust import Trust
 from toolmend.urls import other_spellings
