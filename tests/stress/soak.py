@@ -14,12 +14,13 @@ import random
 import re
 import sys
 from collections import Counter
+from contextlib import ExitStack
 from pathlib import Path
 
 import aiohttp
 from aiohttp import web
 
-from tests.stress import chains
+from tests.stress import chains, small_window
 from tests.stress.strict import read_strictly
 from tests.support.process import proxy_process
 from tests.support.render import RENDER
@@ -32,7 +33,10 @@ from toolmend.proxy.server import run_loop
 ANSWERS = {"plain": 40, "leak": 40, "retry": 8, "overflow": 2, "chain": 8}
 FAULTS = {"abort": 4, "reset": 4, "stall": 0.3, "slow": 0.3, "other": 2}
 # The second refuses the developer role, and the third has no route but Chat Completions.
-TAKES_ALL, STRICT, CHAT_ONLY = MODELS = ("takes-all", "strict", "chat-only")
+# The fourth is reached by Ollama's API, for a larger window.
+TAKES_ALL, STRICT, CHAT_ONLY, WINDOWED = MODELS = ("takes-all", "strict", "chat-only", "windowed")
+TRANSLATED = CHAT_ONLY, WINDOWED
+USUAL, RETRYING, FITTING = PROXIES = ("usual", "retrying", "fitting")
 MALFORMED = '<tool_call>\n{"name": "tide", "arguments": {"port": }}\n</tool_call>'
 CLIENTS, LONGEST_RUN, SILENCE = 40, 1800, 3
 ALLOWED_GROWTH_MIB = 10
@@ -46,11 +50,16 @@ class Plan:
         rng, kinds = random.Random(number), ANSWERS | FAULTS
         self.number = number
         (self.kind,) = rng.choices(list(kinds), list(kinds.values()))
-        (self.model,) = rng.choices(MODELS, [4, 1, 1]) if self.kind != "other" else [TAKES_ALL]
+        (self.model,) = rng.choices(MODELS, [4, 1, 1, 1])
+        if self.kind in ("other", "chain"):
+            self.model = TAKES_ALL
+        elif (self.kind, self.model) == ("overflow", WINDOWED):
+            self.model = CHAT_ONLY  # a larger window would be tried first, if there is one left
         wires = {TAKES_ALL: WIRES, STRICT: [Chat, Ollama], CHAT_ONLY: [Messages, Responses]}
-        self.wire = rng.choice(wires[self.model])
+        self.wire = rng.choice(wires.get(self.model, [Chat, Messages, Responses]))
         self.stream = self.kind in FAULTS or rng.random() < 0.5
-        self.retries = self.kind == "retry" or rng.random() < 0.2
+        retries = self.kind == "retry" or rng.random() < 0.2
+        self.proxy = FITTING if self.model == WINDOWED else RETRYING if retries else USUAL
         self.calls = [("tide", {"port": f"port {number}"})]
         self.text = RENDER[rng.choice(list(RENDER))](self.calls)
         if self.kind in ("plain", "slow"):
@@ -58,7 +67,8 @@ class Plan:
         self.overflow = f"request {number} exceeds the available context size"
 
     def request(self):
-        messages = [{"role": "user", "content": f"Request {self.number}."}]
+        filler = small_window.FILLER if self.model == WINDOWED else ""
+        messages = [{"role": "user", "content": f"Request {self.number}.{filler}"}]
         if self.model == STRICT:
             messages.insert(0, {"role": "developer", "content": "Be brief."})
         # A new name now and then, so that refusals and probes go on among the remembered forms.
@@ -140,7 +150,7 @@ def check_reply(plan, status, got, broken):
         # aiohttp's client drops what it has buffered when the connection breaks.
         assert broken or (status in (502, 504) and plan.model != TAKES_ALL)
         assert sent.startswith(got) or plan.model != TAKES_ALL
-    elif plan.kind in ("plain", "slow", "other") and plan.model != CHAT_ONLY:
+    elif plan.kind in ("plain", "slow", "other") and plan.model not in TRANSLATED:
         assert (status, got, broken) == (200, sent, False)
     else:
         reply = read_strictly(plan.wire.name, got, streamed=plan.stream)
@@ -156,7 +166,7 @@ def check_reply(plan, status, got, broken):
 
 async def ask(session, ports, plan):
     path = OTHER if plan.kind == "other" else plan.wire.path
-    url = f"http://{HOST}:{ports[plan.retries]}{path}"
+    url = f"http://{HOST}:{ports[plan.proxy]}{path}"
     try:
         async with session.post(url, data=encode(plan.request())) as reply:
             if plan.kind == "abort":
@@ -174,9 +184,9 @@ async def run_batch(ports, numbers, counts, finished_chains):
         for number in numbers:
             plan = Plan(number)
             if plan.kind == "chain":
-                chain = chains.Chain(session, f"http://{HOST}:{ports[plan.retries]}", number)
+                chain = chains.Chain(session, f"http://{HOST}:{ports[plan.proxy]}", number)
                 counts.update([await chain.run()])
-                finished_chains[plan.retries].append(chain)
+                finished_chains[plan.proxy].append(chain)
             else:
                 await ask(session, ports, plan)
                 counts.update([plan.kind, plan.model, plan.wire.name])
@@ -198,27 +208,38 @@ def footprint(pid):
     return round(pages * os.sysconf("SC_PAGE_SIZE") / 2**20), len(os.listdir(f"/proc/{pid}/fd"))
 
 
-async def soak(total):
-    loop, counts, marks = asyncio.get_running_loop(), Counter(), []
-    server = await loop.create_server(
-        web.Server(serve, handler_cancellation=True), HOST, 0, backlog=512
+async def listen(stack, handler):
+    server = await asyncio.get_running_loop().create_server(
+        web.Server(handler, handler_cancellation=True), HOST, 0, backlog=512
     )
-    arguments = f"http://{HOST}:{server.sockets[0].getsockname()[1]}", "--timeout", str(SILENCE)
-    arguments += "--store-limit", str(chains.STORE_LIMIT)
-    finished_chains = [], []  # for each proxy
-    with proxy_process(*arguments) as usual, proxy_process(*arguments, "--retries=1") as retrying:
+    stack.callback(server.close)
+    return f"http://{HOST}:{server.sockets[0].getsockname()[1]}"
+
+
+async def start_proxies(stack):
+    plain, ollama = await listen(stack, serve), await listen(stack, small_window.in_front_of(serve))
+    shared = "--timeout", str(SILENCE), "--store-limit", str(chains.STORE_LIMIT)
+    arguments = [plain], [plain, "--retries=1"], [ollama, "--retries=1", "--fit=always"]
+    return {
+        name: stack.enter_context(proxy_process(*own, *shared))
+        for name, own in zip(PROXIES, arguments, strict=True)
+    }
+
+
+async def soak(total):
+    counts, marks, finished_chains = Counter(), [], {USUAL: [], RETRYING: []}
+    with ExitStack() as stack:
+        proxies = await start_proxies(stack)
+        ports = {name: proxy.port for name, proxy in proxies.items()}
         for start in range(0, total, step := total // 5):
-            numbers = iter(range(start, start + step))
-            await run_batch((usual.port, retrying.port), numbers, counts, finished_chains)
+            await run_batch(ports, iter(range(start, start + step)), counts, finished_chains)
             await asyncio.sleep(5)  # pooled connections expire
-            marks.append([footprint(usual.pid), footprint(retrying.pid)])
+            marks.append([footprint(proxy.pid) for proxy in proxies.values()])
             print(f"{start + step} requests: MiB and descriptors {marks[-1]}", flush=True)
-        for of_one_proxy in finished_chains:
+        for of_one_proxy in finished_chains.values():
             await check_store(of_one_proxy)
-        events = Counter(
-            " ".join(line.split()[1:3]) for line in (usual.log() + retrying.log()).splitlines()
-        )
-    server.close()
+        lines = [line for proxy in proxies.values() for line in proxy.log().splitlines()]
+        events = Counter(" ".join(line.split()[1:3]) for line in lines)
     print(dict(counts), dict(events), sep="\n")
     assert not answers_given, "a request was sent again after its client had the reply"
     assert not any(event.startswith("error") for event in events)
