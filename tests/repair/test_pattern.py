@@ -2,8 +2,8 @@
 
 import pytest
 
-from toolmend.repair.cursor import Cursor
-from toolmend.repair.pattern import literal_prefixes, pattern, uncaptured
+from toolmend.repair.reading.cursor import Cursor
+from toolmend.repair.reading.pattern import literal_prefixes, pattern, uncaptured
 
 EXAMPLES = [
     ("a.b", "a.bc", "a.b"),

@@ -6,7 +6,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from tests.support.samples import cut
-from toolmend.repair.quotation import Quotation
+from toolmend.repair.intent.quotation import Quotation
 
 MARK = "MARK"
 starts = st.sampled_from(

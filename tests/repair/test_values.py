@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from tests.support.samples import canonical
-from toolmend.repair.errors import LimitReached, Malformed, NonFinite
-from toolmend.repair.literals import dump_json, parse_literal
-from toolmend.repair.schema import Schema
-from toolmend.repair.values import Flag, Raw, conform
+from toolmend.repair.arguments.schema import Schema
+from toolmend.repair.arguments.values import Flag, Raw, conform
+from toolmend.repair.reading.errors import LimitReached, Malformed, NonFinite
+from toolmend.repair.reading.literals import dump_json, parse_literal
 
 INT, TEXT = {"type": "integer"}, {"type": "string"}
 json_values = st.recursive(

@@ -159,7 +159,7 @@ def _show_trace(text: str, options: "Options") -> list[str]:
 
 def _show(case: dict[str, Any], outcome: "Replayed | None") -> list[str]:
     """Print one case, and return what to count it as."""
-    from toolmend.repair.literals import dump_json
+    from toolmend.repair.reading.literals import dump_json
 
     if outcome is None:
         noted = f"noted as {case['noted']}, not replayed (a capture leaves out what decided it)"

@@ -2,11 +2,11 @@
 
 from enum import Enum, auto
 
-from toolmend.repair.cursor import Cursor, Match, Reading
 from toolmend.repair.formats.markers import STOP_TOKEN, TOKEN_CLOSER, Entry, markers
 from toolmend.repair.formats.shape import CLOSES_CALL, CLOSES_SECTION, Bare, has_opener
 from toolmend.repair.formats.table import TAUGHT_RESULT, THINK_CLOSERS
-from toolmend.repair.pattern import Pattern, pattern
+from toolmend.repair.reading.cursor import Cursor, Match, Reading
+from toolmend.repair.reading.pattern import Pattern, pattern
 from toolmend.repair.run import BlockState, Run, Wrapper
 from toolmend.repair.verdict import Rule
 

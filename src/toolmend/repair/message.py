@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 
+from toolmend.repair.intent.question import ends_in_question
 from toolmend.repair.options import Options
 from toolmend.repair.plan import NEVER
-from toolmend.repair.question import ends_in_question
 from toolmend.repair.request import Request
 from toolmend.repair.scanner import Scanner
 from toolmend.repair.verdict import CONTENT, PLAIN_TEXT, Ending, Rule, Verdict

@@ -4,11 +4,11 @@ import sys
 from dataclasses import replace
 
 from toolmend.repair.between import Sequel
-from toolmend.repair.echo import is_echo
-from toolmend.repair.errors import LimitReached, TooDeep, TooLarge
 from toolmend.repair.formats.shape import CLOSES_VALUE, LastValue
 from toolmend.repair.ids import new_id, numbered_ids
+from toolmend.repair.intent.echo import is_echo
 from toolmend.repair.options import HelpingOption, Options
+from toolmend.repair.reading.errors import LimitReached, TooDeep, TooLarge
 from toolmend.repair.request import Request
 from toolmend.repair.run import BlockState, Certainty, Run, Wrapper
 from toolmend.repair.verdict import CONTENT, FAILURES, PLAIN_TEXT, Call, Ending, Rule, Verdict

@@ -4,8 +4,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from toolmend.repair.arguments.schema import Schema
 from toolmend.repair.options import Options
-from toolmend.repair.schema import Schema
 
 NAMESPACE = "functions."
 

@@ -4,17 +4,17 @@ import re
 from enum import Enum, IntEnum, auto
 from typing import Any
 
-from toolmend.repair import lookalikes
-from toolmend.repair.cursor import Cursor, Match, Reading
-from toolmend.repair.errors import Incomplete, Malformed
+from toolmend.repair.arguments.schema import Schema
+from toolmend.repair.arguments.values import fits, has_value_in_key, typed_arguments
 from toolmend.repair.formats.markers import Entry
 from toolmend.repair.formats.shape import Bare, Block, LastValue, WrittenCall, has_opener
-from toolmend.repair.indentation import block_indentation, has_indented_value
+from toolmend.repair.intent import lookalikes
 from toolmend.repair.options import HelpingOption, Options
-from toolmend.repair.pattern import Pattern
+from toolmend.repair.reading.cursor import Cursor, Match, Reading
+from toolmend.repair.reading.errors import Incomplete, Malformed
+from toolmend.repair.reading.indentation import block_indentation, has_indented_value
+from toolmend.repair.reading.pattern import Pattern
 from toolmend.repair.request import NAMESPACE, Request
-from toolmend.repair.schema import Schema
-from toolmend.repair.values import fits, has_value_in_key, typed_arguments
 from toolmend.repair.verdict import FAILURES, Ending, Rule
 
 _MARKER = re.compile(r"<[^<>]{1,64}>|\[[A-Z_]{1,32}\]")

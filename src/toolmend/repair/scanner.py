@@ -9,9 +9,7 @@ import re
 from dataclasses import replace
 
 from toolmend.repair.between import Sequel, Start, marker_here, match_start, read_gap
-from toolmend.repair.cursor import LOOKBEHIND, Cursor, Reading
 from toolmend.repair.cuts import Cuts
-from toolmend.repair.errors import LimitReached, TooLarge
 from toolmend.repair.formats.json_objects import OBJECT_START
 from toolmend.repair.formats.markers import (
     BARE_JSON,
@@ -30,12 +28,14 @@ from toolmend.repair.formats.table import (
     THOUGHT_CLOSER,
     THOUGHT_OPENER,
 )
-from toolmend.repair.invention import is_mention
+from toolmend.repair.intent.invention import is_mention
+from toolmend.repair.intent.prose import ANY_CLOSER, Prose
+from toolmend.repair.intent.question import TAIL
 from toolmend.repair.options import Options
-from toolmend.repair.pattern import pattern, uncaptured
 from toolmend.repair.plan import NEVER, CallPlan
-from toolmend.repair.prose import ANY_CLOSER, Prose
-from toolmend.repair.question import TAIL
+from toolmend.repair.reading.cursor import LOOKBEHIND, Cursor, Reading
+from toolmend.repair.reading.errors import LimitReached, TooLarge
+from toolmend.repair.reading.pattern import pattern, uncaptured
 from toolmend.repair.request import Request
 from toolmend.repair.run import Certainty, Run
 from toolmend.repair.thinking import ThinkTags

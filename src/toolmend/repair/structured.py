@@ -4,13 +4,13 @@ import re
 from contextlib import suppress
 from typing import Any
 
-from toolmend.repair.errors import LimitReached, Malformed
-from toolmend.repair.literals import dump_json, is_json, put_once
+from toolmend.repair.arguments.schema import Schema
+from toolmend.repair.arguments.values import fits, read_arguments, typed_arguments
 from toolmend.repair.message import Message
 from toolmend.repair.options import Options
+from toolmend.repair.reading.errors import LimitReached, Malformed
+from toolmend.repair.reading.literals import dump_json, is_json, put_once
 from toolmend.repair.request import Request, Toolset
-from toolmend.repair.schema import Schema
-from toolmend.repair.values import fits, read_arguments, typed_arguments
 from toolmend.repair.verdict import CONTENT, Ending
 
 _BEFORE_NAME = re.compile(r"(?:\s|<[^<>=]*>|\[[A-Z_]+\]|<?function=|to=|[\"'])*+")

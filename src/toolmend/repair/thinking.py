@@ -2,10 +2,10 @@
 
 from enum import Enum, auto
 
-from toolmend.repair.cursor import Cursor, Reading
 from toolmend.repair.formats.table import THINK_CLOSERS
-from toolmend.repair.pattern import pattern
-from toolmend.repair.prose import Prose
+from toolmend.repair.intent.prose import Prose
+from toolmend.repair.reading.cursor import Cursor, Reading
+from toolmend.repair.reading.pattern import pattern
 
 _BACKTICK, _LINE_END = pattern("`"), pattern("{blanks}\n")
 

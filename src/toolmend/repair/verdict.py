@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import Enum, StrEnum, auto
 from typing import Any
 
-from toolmend.repair.literals import dump_json
+from toolmend.repair.reading.literals import dump_json
 
 CONTENT = "content"
 STRUCTURED = "structured"

@@ -1,10 +1,10 @@
 """The rules for calls that the server structured, but not as clients need them."""
 
+from toolmend.repair.arguments.schema import Schema
 from toolmend.repair.ids import new_id
 from toolmend.repair.options import Options
 from toolmend.repair.plan import NEVER
 from toolmend.repair.request import NAMESPACE, Request
-from toolmend.repair.schema import Schema
 from toolmend.repair.structured import fixed_arguments, lacks_prefix, read_name
 from toolmend.reply.arguments import canonical, is_placeholder, without_halves, without_repeats
 from toolmend.reply.call import Naming, StructuredCall

@@ -6,7 +6,7 @@ send is exactly what the server sent.
 
 from contextlib import suppress
 
-from toolmend.repair.errors import LimitReached
+from toolmend.repair.reading.errors import LimitReached
 from toolmend.reply.handling import Handling
 from toolmend.reply.hold import HoldBuffer, Mark, edits_for
 from toolmend.reply.live import LiveStream

@@ -3,7 +3,7 @@
 from enum import Enum, auto
 from functools import cached_property, partial
 
-from toolmend.repair.errors import LimitReached
+from toolmend.repair.reading.errors import LimitReached
 from toolmend.repair.verdict import Ending, Rule
 from toolmend.reply.choice import Choice
 from toolmend.reply.handling import Handling, Observation

@@ -5,8 +5,8 @@ frame needs no decoding. If nothing is held and its token cannot begin a marker,
 once, and the engine reads the token later, with the others.
 """
 
-from toolmend.repair.cursor import LOOKBEHIND
 from toolmend.repair.formats.markers import NEWLINE, markers
+from toolmend.repair.reading.cursor import LOOKBEHIND
 from toolmend.reply.texts import FieldText
 from toolmend.wire.events import Text
 from toolmend.wire.frame_pattern import FramePattern

@@ -2,7 +2,7 @@
 
 import re
 
-from toolmend.repair.errors import LimitReached
+from toolmend.repair.reading.errors import LimitReached
 from toolmend.repair.verdict import Ending, Rule
 from toolmend.reply.handling import TOO_LARGE, Handling, Observation
 from toolmend.reply.hold import Mark

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from msgspec.structs import replace
 
-from toolmend.repair.literals import dump_json
+from toolmend.repair.reading.literals import dump_json
 from toolmend.repair.verdict import CONTENT
 from toolmend.reply.arguments import without_halves
 from toolmend.reply.handling import Handling

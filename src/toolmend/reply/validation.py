@@ -12,8 +12,8 @@ from typing import Any, NamedTuple
 
 import jsonschema_rs
 
-from toolmend.repair.schema import Schema, list_under, referenced
-from toolmend.repair.validity import members_of
+from toolmend.repair.arguments.schema import Schema, list_under, referenced
+from toolmend.repair.arguments.validity import members_of
 from toolmend.wire.jsonio import Object
 
 _MOST_STEPS = 100_000

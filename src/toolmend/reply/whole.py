@@ -2,7 +2,7 @@
 
 from msgspec import Struct, field
 
-from toolmend.repair.errors import LimitReached
+from toolmend.repair.reading.errors import LimitReached
 from toolmend.repair.verdict import Ending
 from toolmend.reply.handling import TOO_LARGE, Handling, Observation
 from toolmend.reply.hold import edits_for

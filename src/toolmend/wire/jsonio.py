@@ -9,9 +9,9 @@ from typing import Any, TypeVar
 
 import msgspec
 
-from toolmend.repair.errors import LimitReached, Malformed
-from toolmend.repair.literals import dump_json, escaped_pieces, parse_literal
 from toolmend.repair.options import DEEPEST_LIMIT
+from toolmend.repair.reading.errors import LimitReached, Malformed
+from toolmend.repair.reading.literals import dump_json, escaped_pieces, parse_literal
 from toolmend.wire.large_json import READ_AT_ONCE, decode_in_steps, decode_large
 
 T = TypeVar("T")

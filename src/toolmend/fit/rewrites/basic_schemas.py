@@ -5,7 +5,7 @@ held to a narrower one has to write a wrong value. What it cannot express goes i
 """
 
 from toolmend.fit.rewrites.schemas import DEEPEST, UNIONS, everywhere, into_description, noting
-from toolmend.repair.schema import list_under, type_of
+from toolmend.repair.arguments.schema import list_under, type_of
 from toolmend.wire.chat.content import only, without
 from toolmend.wire.jsonio import Object, as_object, as_text, json_text, objects_in
 

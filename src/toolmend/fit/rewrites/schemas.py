@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable, Iterator
 
 from toolmend.fit.fitted import Unfittable
-from toolmend.repair.schema import TYPES, referenced
+from toolmend.repair.arguments.schema import TYPES, referenced
 from toolmend.wire.chat.content import function_of, only, with_function, without
 from toolmend.wire.jsonio import Object, as_object, as_text, encoded, json_text, objects_in
 

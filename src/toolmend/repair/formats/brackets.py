@@ -3,11 +3,11 @@
 import re
 from typing import Any
 
-from toolmend.repair.cursor import Cursor, Reading
-from toolmend.repair.errors import Incomplete, Malformed, TooDeep
 from toolmend.repair.formats.shape import Candidate
-from toolmend.repair.literals import STRING_BODY, parse_literal
-from toolmend.repair.pattern import pattern
+from toolmend.repair.reading.cursor import Cursor, Reading
+from toolmend.repair.reading.errors import Incomplete, Malformed, TooDeep
+from toolmend.repair.reading.literals import STRING_BODY, parse_literal
+from toolmend.repair.reading.pattern import pattern
 
 # `<` and the backtick begin closers, and never stand outside a string.
 _STRUCTURE = re.compile(r"""[][{}()"'<`]""")

@@ -3,14 +3,14 @@
 from dataclasses import dataclass
 from typing import Any
 
-from toolmend.repair.cursor import Match, Reading
-from toolmend.repair.errors import Malformed, NonFinite, TooDeep
+from toolmend.repair.arguments.schema import Schema
+from toolmend.repair.arguments.values import Raw
 from toolmend.repair.formats.brackets import expect, skip_string, skip_surplus_brace
 from toolmend.repair.formats.shape import Block, Candidate, Grammar, WrittenCall
-from toolmend.repair.literals import parse_literal, parse_scalar, put_once
-from toolmend.repair.pattern import pattern
-from toolmend.repair.schema import Schema
-from toolmend.repair.values import Raw
+from toolmend.repair.reading.cursor import Match, Reading
+from toolmend.repair.reading.errors import Malformed, NonFinite, TooDeep
+from toolmend.repair.reading.literals import parse_literal, parse_scalar, put_once
+from toolmend.repair.reading.pattern import pattern
 
 _CLOSERS = {"{": "}", "[": "]", "(": ")"}
 _KEY_END = pattern(r"(:,=,\,,{,},\),<)")

@@ -7,13 +7,13 @@ that no call has.
 from dataclasses import dataclass, field
 from typing import Any
 
-from toolmend.repair.cursor import Match, Reading
-from toolmend.repair.errors import Incomplete, Malformed
+from toolmend.repair.arguments.schema import Schema
 from toolmend.repair.formats.brackets import expect, skip_surplus_brace
 from toolmend.repair.formats.named_json import read_json_arguments
 from toolmend.repair.formats.shape import Block, Candidate, Grammar, WrittenCall
-from toolmend.repair.pattern import Pattern, pattern
-from toolmend.repair.schema import Schema
+from toolmend.repair.reading.cursor import Match, Reading
+from toolmend.repair.reading.errors import Incomplete, Malformed
+from toolmend.repair.reading.pattern import Pattern, pattern
 
 _KEY = pattern(
     "{q}((name,tool_name){@name},(arguments,parameters,args,tool_input){@arguments},"

@@ -19,7 +19,7 @@ from toolmend.repair.formats.table import (
     THINK_CLOSERS,
     THINK_OPENERS,
 )
-from toolmend.repair.pattern import literal_prefixes, pattern
+from toolmend.repair.reading.pattern import literal_prefixes, pattern
 
 NEWLINE = "\n"
 STOP_TOKEN = pattern(f"({','.join(END_OF_TURN)},</s>)")

@@ -1,11 +1,11 @@
 """The grammar of a marker and the name, then the arguments as one JSON object."""
 
-from toolmend.repair.cursor import Match, Reading
-from toolmend.repair.errors import Malformed
+from toolmend.repair.arguments.values import read_arguments
 from toolmend.repair.formats.brackets import expect, read_object, skip_string
 from toolmend.repair.formats.shape import CLOSING_TAG, Block, Candidate, Grammar, WrittenCall
-from toolmend.repair.literals import parse_literal
-from toolmend.repair.values import read_arguments
+from toolmend.repair.reading.cursor import Match, Reading
+from toolmend.repair.reading.errors import Malformed
+from toolmend.repair.reading.literals import parse_literal
 
 
 class NamedJson(Grammar):

@@ -3,13 +3,13 @@
 from dataclasses import dataclass
 from typing import Any
 
-from toolmend.repair.cursor import Match, Reading
-from toolmend.repair.errors import Malformed, TooDeep
+from toolmend.repair.arguments.schema import Schema
+from toolmend.repair.arguments.values import Raw, Tree
 from toolmend.repair.formats.shape import Block, Candidate, Grammar, WrittenCall
-from toolmend.repair.literals import put_once
-from toolmend.repair.pattern import pattern
-from toolmend.repair.schema import Schema
-from toolmend.repair.values import Raw, Tree
+from toolmend.repair.reading.cursor import Match, Reading
+from toolmend.repair.reading.errors import Malformed, TooDeep
+from toolmend.repair.reading.literals import put_once
+from toolmend.repair.reading.pattern import pattern
 
 _PIECE = 3  # as much of the prefix as ordinary text does not hold
 

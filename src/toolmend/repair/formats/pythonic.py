@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from toolmend.repair.cursor import Match, Reading
-from toolmend.repair.errors import Malformed
 from toolmend.repair.formats.brackets import skip_brackets
 from toolmend.repair.formats.shape import Block, Candidate, Grammar, WrittenCall
-from toolmend.repair.literals import parse_keywords
-from toolmend.repair.pattern import pattern
+from toolmend.repair.reading.cursor import Match, Reading
+from toolmend.repair.reading.errors import Malformed
+from toolmend.repair.reading.literals import parse_keywords
+from toolmend.repair.reading.pattern import pattern
 
 _CALL = pattern(r"{name}\(")
 

@@ -8,9 +8,9 @@ from enum import Enum, auto
 from functools import cached_property
 from typing import Any, Protocol
 
-from toolmend.repair.cursor import Cursor, Match, Reading
-from toolmend.repair.pattern import Pattern, pattern
-from toolmend.repair.schema import Schema
+from toolmend.repair.arguments.schema import Schema
+from toolmend.repair.reading.cursor import Cursor, Match, Reading
+from toolmend.repair.reading.pattern import Pattern, pattern
 
 CLOSING_TAG = pattern("</{tag}>")
 # Surplus closers may have any name. These are near enough to a call's or a section's to count as

@@ -3,11 +3,11 @@
 import re
 from dataclasses import dataclass
 
-from toolmend.repair.errors import Malformed
+from toolmend.repair.arguments.values import Flag
 from toolmend.repair.formats.shape import CLOSES_VALUE
-from toolmend.repair.indentation import dedented
-from toolmend.repair.pattern import Pattern
-from toolmend.repair.values import Flag
+from toolmend.repair.reading.errors import Malformed
+from toolmend.repair.reading.indentation import dedented
+from toolmend.repair.reading.pattern import Pattern
 
 _LAYOUT = re.compile(r"\r?\n([ \t]*)\Z")
 _LAST_CLOSER = re.compile(r"</ ?([^<>\s/=]+)[^<>\n]*>\Z")

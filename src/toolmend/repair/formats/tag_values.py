@@ -13,9 +13,9 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import NamedTuple
 
-from toolmend.repair.cursor import Cursor, Match, Reading
-from toolmend.repair.errors import Incomplete, Malformed, TooDeep
-from toolmend.repair.pattern import Pattern, pattern
+from toolmend.repair.reading.cursor import Cursor, Match, Reading
+from toolmend.repair.reading.errors import Incomplete, Malformed, TooDeep
+from toolmend.repair.reading.pattern import Pattern, pattern
 
 PARAMETER, FUNCTION, WRAPPER = "parameter", "function", "wrapper"
 _LOST_OPENER = pattern("({line_end},<,{word},{quote}({word}{quote},)>,>,=, name=,[,{)")

@@ -5,8 +5,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
-from toolmend.repair.cursor import Match, Reading
-from toolmend.repair.errors import Malformed
+from toolmend.repair.arguments.values import Flag, Raw
 from toolmend.repair.formats.brackets import read_object
 from toolmend.repair.formats.shape import (
     CLOSES_CALL,
@@ -29,9 +28,10 @@ from toolmend.repair.formats.tag_layout import (
     without_layout,
 )
 from toolmend.repair.formats.tag_values import TagPatterns, ValueReader
-from toolmend.repair.literals import put_once
-from toolmend.repair.pattern import Pattern, pattern
-from toolmend.repair.values import Flag, Raw
+from toolmend.repair.reading.cursor import Match, Reading
+from toolmend.repair.reading.errors import Malformed
+from toolmend.repair.reading.literals import put_once
+from toolmend.repair.reading.pattern import Pattern, pattern
 
 _CDATA_START = pattern("<![CDATA[")
 _CDATA_PIECE = re.compile(r"\A<(?:!|\Z)|\]\]>\Z")

@@ -4,7 +4,7 @@ from typing import Any
 
 import msgspec
 
-from toolmend.repair.literals import dump_json
+from toolmend.repair.reading.literals import dump_json
 from toolmend.repair.verdict import CONTENT
 from toolmend.wire.chat.edit import ChatEditor, ChatSeen
 from toolmend.wire.chat.encode import DONE, FINISH_REASONS

@@ -1,6 +1,6 @@
 """Messages replies to events."""
 
-from toolmend.repair.literals import dump_json
+from toolmend.repair.reading.literals import dump_json
 from toolmend.wire.codec import Decoder, Editor, as_tokens
 from toolmend.wire.events import (
     CallPiece,

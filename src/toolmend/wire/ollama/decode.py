@@ -1,7 +1,7 @@
 """Ollama's replies to events. A whole reply has the form of a stream's last line."""
 
 from toolmend.repair.ids import new_id
-from toolmend.repair.literals import dump_json
+from toolmend.repair.reading.literals import dump_json
 from toolmend.wire.codec import Decoder, Editor, as_tokens
 from toolmend.wire.events import (
     CallPiece,

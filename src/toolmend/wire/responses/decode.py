@@ -6,7 +6,7 @@ last frame's response. Only the deltas are Text; the other copies are Restated.
 
 from dataclasses import dataclass
 
-from toolmend.repair.literals import dump_json
+from toolmend.repair.reading.literals import dump_json
 from toolmend.repair.verdict import CONTENT
 from toolmend.wire.codec import REASONING, Decoder, Editor, as_tokens
 from toolmend.wire.events import (

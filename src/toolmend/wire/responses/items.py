@@ -1,6 +1,6 @@
 """A response's output items, and the frames that stream each."""
 
-from toolmend.repair.literals import dump_json
+from toolmend.repair.reading.literals import dump_json
 from toolmend.repair.verdict import CONTENT
 from toolmend.wire.chat.content import only
 from toolmend.wire.events import WireCall

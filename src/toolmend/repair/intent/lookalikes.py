@@ -8,8 +8,8 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from toolmend.repair.arguments.schema import Schema
 from toolmend.repair.formats.shape import WrittenCall
-from toolmend.repair.schema import Schema
 
 HEAD = 2048  # as much of a run as is searched
 

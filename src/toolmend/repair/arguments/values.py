@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
 
-from toolmend.repair.errors import Malformed, NonFinite, TooDeep, UnsafeLiteral
-from toolmend.repair.literals import Syntax, dump_json, is_json, parse_literal, put_once
-from toolmend.repair.schema import TYPES, Schema, has_type
-from toolmend.repair.validity import is_valid
+from toolmend.repair.arguments.schema import TYPES, Schema, has_type
+from toolmend.repair.arguments.validity import is_valid
+from toolmend.repair.reading.errors import Malformed, NonFinite, TooDeep, UnsafeLiteral
+from toolmend.repair.reading.literals import Syntax, dump_json, is_json, parse_literal, put_once
 
 _WRAPPER_KEYS = ("arguments", "input")
 _WORD = re.compile(r"[\w-]+")

@@ -9,8 +9,8 @@ import re
 from collections.abc import Generator
 from typing import TypeVar
 
-from toolmend.repair.errors import Incomplete, LimitReached
-from toolmend.repair.pattern import Pattern
+from toolmend.repair.reading.errors import Incomplete, LimitReached
+from toolmend.repair.reading.pattern import Pattern
 
 T = TypeVar("T")
 Reading = Generator[None, None, T]

@@ -13,7 +13,7 @@ from enum import Enum, auto
 from json.encoder import encode_basestring
 from typing import Any
 
-from toolmend.repair.errors import Malformed, NonFinite, TooDeep, UnknownEscape
+from toolmend.repair.reading.errors import Malformed, NonFinite, TooDeep, UnknownEscape
 
 _ESCAPED_AT_ONCE = 1 << 18  # characters
 _WORDS = {"true": True, "True": True, "false": False, "False": False, "null": None, "None": None}

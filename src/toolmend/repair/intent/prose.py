@@ -6,14 +6,14 @@ Prose is read late and in bulk, only when a marker asks about it or before it is
 import re
 from collections.abc import Iterable
 
-from toolmend.repair.cursor import Cursor
-from toolmend.repair.elements import Elements, closer_name
 from toolmend.repair.formats.markers import STOP_TOKEN, TOKEN_CLOSER
 from toolmend.repair.formats.shape import CLOSES_VALUE
-from toolmend.repair.invention import Inventions
-from toolmend.repair.pattern import pattern
-from toolmend.repair.question import has_question
-from toolmend.repair.quotation import Quotation
+from toolmend.repair.intent.elements import Elements, closer_name
+from toolmend.repair.intent.invention import Inventions
+from toolmend.repair.intent.question import has_question
+from toolmend.repair.intent.quotation import Quotation
+from toolmend.repair.reading.cursor import Cursor
+from toolmend.repair.reading.pattern import pattern
 from toolmend.repair.request import Toolset
 from toolmend.repair.run import BlockState, Run
 from toolmend.repair.verdict import Rule

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Iterator
 
-from toolmend.repair.errors import Malformed
+from toolmend.repair.arguments.values import Raw, Tree
 from toolmend.repair.formats.shape import WrittenCall
-from toolmend.repair.values import Raw, Tree
+from toolmend.repair.reading.errors import Malformed
 
 _INDENTATION = re.compile(r"[ \t]*(?:[-+*] +|\d{1,9}[.)] +)?")
 _SHALLOWEST = 2  # a single space comes from the tokenizer

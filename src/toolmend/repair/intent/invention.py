@@ -10,7 +10,7 @@ from toolmend.repair.formats.table import (
     RESULT_TAGS,
     TURN_OPENERS,
 )
-from toolmend.repair.pattern import pattern
+from toolmend.repair.reading.pattern import pattern
 
 _ENDS = (token for token in END_OF_TURN if token not in MESSAGE_JOINTS)
 _OPENED = f"({','.join(TURN_OPENERS)}) {OTHER_ROLE}"

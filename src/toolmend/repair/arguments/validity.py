@@ -7,7 +7,7 @@ they stay apart, as a value that one whole branch allows needs no other type.
 from collections.abc import Iterator
 from typing import Any
 
-from toolmend.repair.schema import (
+from toolmend.repair.arguments.schema import (
     Schema,
     for_other_keys,
     has_type,

@@ -1,0 +1,1 @@
+"""The types of arguments, as the schema of their tool asks for them."""

@@ -1,0 +1,1 @@
+"""Signs that a model did not mean what looks like a call."""
