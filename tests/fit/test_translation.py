@@ -187,7 +187,7 @@ def test_codexs_request():
 
 def test_a_choice_without_tools_is_dropped():
     sent = from_responses(tools=[], tool_choice="auto", parallel_tool_calls=True)
-    assert sent == {"model": "m", "messages": [user("Hi")]}
+    assert sent == {"model": "m", "messages": [user("Hi")], "max_tokens": 32_768}
 
 
 def test_responses_choices():

@@ -1,11 +1,14 @@
 """A server that says nothing for long, or that is still loading its model."""
 
+import re
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from itertools import groupby
 
 import pytest
+from openai.types.chat import ChatCompletionChunk
 
-from tests.proxy.test_missing_calls import XML_ERROR, error_frame, fails, gives, wire_of
+from tests.proxy.test_missing_calls import HERMES, XML_ERROR, error_frame, fails, gives, wire_of
 from tests.support import blocks
 from tests.support.blocks import call
 from tests.support.official import ask_officially
@@ -57,6 +60,21 @@ def test_the_real_sdks_read_through_it(
     upstream.scripts = [silent_after(frames_sent, after_keep_alives, *reply)]
     got = ask_officially(proxy(keep_alive=0.01), wire, wire.request(request_), stream=True)
     assert (got.text, got.calls) == ("It is noon.", [OBAN] * bool(request_["tools"]))
+
+
+@pytest.mark.parametrize("start", [[], [b": processing\n\n"]], ids=["head", "comment"])
+def test_chat_chunks_are_whole_around_a_silence(upstream, proxy, after_keep_alives, start):
+    def script(exchange):
+        exchange.begin(*start)
+        after_keep_alives()
+        exchange.events(*blocks.frames(Chat, [("text", HERMES)]), b"")
+
+    upstream.scripts = [script]
+    body = ask(proxy(keep_alive=0.01), wire=Chat, stream=True).read()
+    *data, _ = re.findall(rb"^data: (.*)$", body, re.MULTILINE)
+    chunks = [ChatCompletionChunk.model_validate_json(each, strict=True) for each in data]
+    assert [key for key, _ in groupby(chunk.id for chunk in chunks)] == ["", "c1"]
+    assert any(chunk.choices and chunk.choices[0].delta.tool_calls for chunk in chunks)
 
 
 def test_the_servers_own_bytes_follow_the_keep_alives(upstream, proxy, after_keep_alives, wire):

@@ -20,6 +20,7 @@ from toolmend.wire.framing import EVENTS, format_event
 from toolmend.wire.jsonio import Object, as_object, loads, objects_in
 
 _ENVELOPE = ("id", "object", "created", "model", "system_fingerprint", "service_tier")
+_BEFORE_FIRST_FRAME: Object = {"id": "", "created": 0, "model": ""}  # typed clients need each
 
 
 @dataclass(slots=True)
@@ -74,7 +75,8 @@ class ChatEditor(Editor):
                 message["role"] = message.get("role") or "assistant"
 
     def keep_alive(self, waiting: Object, number: int) -> Object:
-        return chunk(self._envelope, {}, index=next(iter(self._seen.role_frames), 0))
+        envelope = self._envelope if self._seen.first_frame else _BEFORE_FIRST_FRAME
+        return chunk(envelope, {}, index=next(iter(self._seen.role_frames), 0))
 
     @cached_property
     def _envelope(self) -> Object:
