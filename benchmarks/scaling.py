@@ -54,7 +54,7 @@ def fitted(body: bytes, api: str = "chat") -> Work:
 
     def work() -> object:
         search = FormSearch(RequestForms(Fitted(api, body, False), NO_AMENDMENTS), AS_IT_CAME)
-        return list(map(search.untried, plans))
+        return list(map(search.forms.form, plans))
 
     return work
 
