@@ -137,7 +137,7 @@ $(OLLAMA):
 
 $(GGUF): | $(VENV)/.llama
 	mkdir -p $(@D)
-	$(BIN)/python tests/llama/make_gguf.py $@.partial && mv $@.partial $@
+	$(BIN)/python tests/support/real_gguf.py HuggingFaceTB/SmolLM2-135M-Instruct $@.partial --type Q8_0 && mv $@.partial $@
 
 $(VENV)/.base: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)

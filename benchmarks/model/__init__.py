@@ -1,0 +1,1 @@
+"""What a real model scores without the proxy and with it."""
