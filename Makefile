@@ -11,13 +11,17 @@ FUZZ_API_TARGETS ?= codec-chat codec-messages codec-responses codec-ollama \
 LLAMA_SERVER ?= $(CURDIR)/.llama/server/bin/llama-server
 OLLAMA ?= $(CURDIR)/.llama/ollama/bin/ollama
 GGUF ?= $(CURDIR)/.llama/smol.gguf
+MAKE_GGUF := $(BIN)/python tests/support/real_gguf.py
+MODEL ?= SmolLM3-3B
+BFCL_VERSION := 2026.3.23
+QUESTIONS := .llama/bfcl_eval-$(BFCL_VERSION)-py3-none-any.whl
 WITH_SERVERS := LLAMA_SERVER="$(LLAMA_SERVER)" OLLAMA="$(OLLAMA)"
 QUICK_AGENT_TESTS := test_run and (strict-llama-codex or no-tools-ollama-claude \
 	or leak-llama-opencode or swallowed-ollama-codex)
 # Open WebUI's packages for local embeddings, speech and OCR take several GB, and go unused.
 WEBUI_UNUSED := accelerate|sentence-transformers|transformers|faster-whisper|rapidocr|opencv|einops|sentencepiece|pyarrow
 
-.PHONY: test lint demo docs wheel bench bench-conversation fuzz soak
+.PHONY: test lint demo docs wheel bench bench-conversation bench-model fuzz soak
 .PHONY: test-lowest test-llama test-servers test-agents test-agents-quick test-agents-more
 
 # Many tests start a process, which would compile the package anew if bytecode were not kept.
@@ -53,6 +57,11 @@ bench: $(VENV)/.base
 
 bench-conversation: $(VENV)/.dev $(LLAMA_SERVER) $(OLLAMA)
 	$(WITH_SERVERS) $(BIN)/python -m benchmarks.conversation
+
+# With URL, MODEL is a name on that server. Without, it is a SmolLM, which is fetched and started.
+bench-model: $(VENV)/.dev $(QUESTIONS) $(if $(URL),,$(LLAMA_SERVER) .llama/$(MODEL).gguf)
+	$(WITH_SERVERS) $(BIN)/python -m benchmarks.model --data $(QUESTIONS) --out .llama/bench-model \
+		--model "$(MODEL)" $(if $(URL),--url "$(URL)",--weights .llama/$(MODEL).gguf) $(ARGS)
 
 fuzz: $(VENV)/.fuzz
 	for target in $(FUZZ_TARGETS); do \
@@ -137,7 +146,15 @@ $(OLLAMA):
 
 $(GGUF): | $(VENV)/.llama
 	mkdir -p $(@D)
-	$(BIN)/python tests/support/real_gguf.py HuggingFaceTB/SmolLM2-135M-Instruct $@.partial --type Q8_0 && mv $@.partial $@
+	$(MAKE_GGUF) HuggingFaceTB/SmolLM2-135M-Instruct $@.partial --type Q8_0 && mv $@.partial $@
+
+.llama/SmolLM%.gguf: | $(VENV)/.llama
+	mkdir -p $(@D)
+	$(MAKE_GGUF) HuggingFaceTB/SmolLM$* $@.partial && mv $@.partial $@
+
+$(QUESTIONS): | $(VENV)/.base
+	$(BIN)/python -m pip download --quiet --disable-pip-version-check --no-deps -d $(@D) \
+		bfcl-eval==$(BFCL_VERSION)
 
 $(VENV)/.base: pyproject.toml constraints.txt
 	$(PYTHON) -m venv $(VENV)

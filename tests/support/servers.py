@@ -59,22 +59,30 @@ def llama_server(says="", template=None, *flags, context=8192, model=MODEL, vari
     `template` is Jinja source; the default is ChatML without tools.
     `variables` are added to its environment.
     """
-    port = free_port()
     with tempfile.TemporaryDirectory() as folder:
         weights = Path(folder, "model.gguf")
         weights.write_bytes(say_gguf.model(says))
-        command = [program("LLAMA_SERVER", "server/bin/llama-server"), "-m", weights]
-        command += ["--alias", model, "--host", HOST, "--port", str(port), "-c", str(context)]
-        command += ["-np", "1", "-t", "1", "--temp", "0", "--offline", "--no-ui", "--no-warmup"]
+        settings = ["-np", "1", "-t", "1", "--temp", "0", "--no-warmup"]
         # Without these, an agent's long prompt takes many times as long.
-        command += ["--cache-ram", "0", "-fa", "on", "-ctk", "f32", "-ctv", "f32"]
+        settings += ["--cache-ram", "0", "-fa", "on", "-ctk", "f32", "-ctv", "f32"]
         if template is not None:
             Path(folder, "template.jinja").write_text(template, "utf-8")
-            command += ["--chat-template-file", Path(folder, "template.jinja")]
-        with started([*command, *flags], port, variables, PATIENCE) as process:
-            eventually(lambda: _is_ready(process, "/health"), PATIENCE)
-            process.url = f"http://{HOST}:{port}"
+            settings += ["--chat-template-file", Path(folder, "template.jinja")]
+        with llama_server_on(
+            weights, *settings, *flags, context=context, model=model, variables=variables
+        ) as process:
             yield process
+
+
+@contextlib.contextmanager
+def llama_server_on(weights, *flags, context, model, variables=None):
+    port = free_port()
+    command = [program("LLAMA_SERVER", "server/bin/llama-server"), "-m", weights]
+    command += ["--alias", model, "--host", HOST, "--port", str(port), "-c", str(context)]
+    with started([*command, "--offline", "--no-ui", *flags], port, variables, PATIENCE) as process:
+        eventually(lambda: _is_ready(process, "/health"), PATIENCE)
+        process.url = f"http://{HOST}:{port}"
+        yield process
 
 
 @dataclass
