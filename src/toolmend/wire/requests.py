@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import partial
+from operator import attrgetter
 from typing import Any, TypeVar
 
 import msgspec
@@ -28,6 +29,7 @@ ToolReader = Callable[[list[Object]], Iterable[Tool]]
 UNREAD = msgspec.Raw(b"null")  # the default of a large field, which stays undecoded until needed
 _STRUCTURED_OUTPUTS = ("json", "json_object", "regex", "choice", "grammar")
 _MOST_TOOLSETS, _LARGEST_TOOLSET = 32, 512 * 1024
+_USUAL_LAST_MESSAGE = 8 * 1024  # bytes; copying a whole history takes longer than skipping it
 _ASSISTANT_ROLE = re.compile(rb'"role"\s*:\s*"assistant"')
 _split_list = msgspec.json.Decoder(list[msgspec.Raw] | None).decode
 
@@ -48,6 +50,8 @@ class OutputConstraints(msgspec.Struct, gc=False):
 
     @property
     def constrain_output(self) -> bool:
+        if _constraints_of(self) == _NO_CONSTRAINTS:
+            return False  # as in most requests
         response_format = as_object(self.response_format)
         forms = (
             *map(as_object(self.structured_outputs).get, _STRUCTURED_OUTPUTS),
@@ -58,6 +62,10 @@ class OutputConstraints(msgspec.Struct, gc=False):
         is_format = asks_for_json(response_format) or response_format.get("type") == "regex"
         # An empty schema asks for any JSON.
         return is_format or any(form or form == {} for form in forms)
+
+
+_constraints_of = attrgetter(*OutputConstraints.__struct_fields__)
+_NO_CONSTRAINTS = _constraints_of(OutputConstraints())
 
 
 class DeclaredTools(Toolset):
@@ -197,7 +205,9 @@ def read_list(raw: msgspec.Raw) -> list[Object]:
 
 def read_prefill(messages: msgspec.Raw) -> str:
     """The text of an assistant's message that ends the conversation, which the model continues."""
-    data = bytes(messages)
+    data = bytes(memoryview(messages)[-_USUAL_LAST_MESSAGE:])
+    if b'"role"' not in data:
+        data = bytes(messages)
     if not _ASSISTANT_ROLE.match(data, max(data.rfind(b'"role"'), 0)):
         return ""  # as in most requests, which are spared the decoding
     try:
