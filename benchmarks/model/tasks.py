@@ -75,13 +75,17 @@ class Task:
                 reply = endpoint.reply_to(messages, self.tools)
             except NoReplyError as error:
                 return failed(messages, error)
-            calls = calls_in(reply)
-            messages += self._turn(reply, calls, len(made))
-            made += calls
-            if self._is_done(made, "" if calls else reply.get("content") or ""):
-                return Result(Verdict.RIGHT, messages)
-            if not calls:
+            said = {"role": "assistant", "content": reply.get("content") or ""}
+            if not (calls := calls_in(reply)):
+                messages.append(said)
+                if self._is_done(made, said["content"]):
+                    return Result(Verdict.RIGHT, messages)
                 break
+            # Only the first call is run: a small model writes the later ones with guessed ids.
+            made.append(calls[0])
+            messages += self._round(said, reply["tool_calls"][0]["function"], made)
+            if self._is_done(made, ""):
+                return Result(Verdict.RIGHT, messages)
         taken = [next((step for step in self.steps if step.is_taken_by(c)), None) for c in made]
         has_stopped_short = all(taken) and self.steps[-1] not in taken
         return Result(Verdict.MISSING if has_stopped_short else Verdict.WRONG, messages)
@@ -90,24 +94,14 @@ class Task:
         has_last_step = any(map(self.steps[-1].is_taken_by, made))
         return has_last_step and (self.answer or "") in last_words
 
-    def _turn(self, reply: Object, calls: list[Call], earlier_calls: int) -> list[Object]:
-        """The reply and its results. Calls get counted ids, so that a run can be repeated."""
-        said: Object = {"role": "assistant", "content": reply.get("content") or ""}
-        if not calls:
-            return [said]
-        ids = [f"call{earlier_calls + place:05}" for place in range(len(calls))]
-        said["tool_calls"] = [
-            {"id": call_id, "type": "function", "function": call["function"]}
-            for call_id, call in zip(ids, reply["tool_calls"], strict=True)
+    def _round(self, said: Object, function: Object, made: list[Call]) -> list[Object]:
+        """The last call and its result. Its id is counted, so that a run can be repeated."""
+        call = {"id": f"call{len(made):05}", "type": "function", "function": function}
+        result = next((s.result for s in self.steps if s.is_taken_by(made[-1])), _NOT_FOUND)
+        return [
+            said | {"tool_calls": [call]},
+            {"role": "tool", "tool_call_id": call["id"], "content": json.dumps(result)},
         ]
-        results = [
-            {"role": "tool", "tool_call_id": call_id, "content": json.dumps(self._result_of(call))}
-            for call_id, call in zip(ids, calls, strict=True)
-        ]
-        return [said, *results]
-
-    def _result_of(self, call: Call) -> Object:
-        return next((step.result for step in self.steps if step.is_taken_by(call)), _NOT_FOUND)
 
 
 def sample(seed: int, count: int) -> list[Task]:
@@ -137,19 +131,21 @@ def _each_kind(rng: random.Random, number: int) -> Iterator[Task]:
     get_lamp = Step("get_lamp", "Gives the id of a room's lamp.", room, lamp)
     switch_on = Step("switch_on", "Switches a lamp on.", lamp, {"on": True})
 
+    # Each order names its steps: a small model otherwise guesses an id, and never sees a result.
+    customer_then, office_then = f"Find the customer {name}, then", f"Find {name}'s office, then"
     for kind, text, steps, answer in (
-        ("points", f"How many points has the customer {name}?", (find_customer, get_points), third),
-        ("unlock", f"Unlock the office of {name}.", (find_office, unlock), None),
-        ("parcel", f"In which city is the parcel of order {order}?", (get_parcel, track), city),
+        ("points", f"{customer_then} tell me their points.", (find_customer, get_points), third),
+        ("unlock", f"{office_then} unlock that room.", (find_office, unlock), None),
+        ("parcel", f"Get the parcel of order {order}, then track it.", (get_parcel, track), city),
         (
             "cancel",
-            f"Cancel the last order of the customer {name}.",
+            f"{customer_then} get their last order, then cancel it.",
             (find_customer, last_order, cancel),
             None,
         ),
         (
             "lamp",
-            f"Switch on the lamp in the office of {name}.",
+            f"{office_then} get its lamp, then switch that on.",
             (find_office, get_lamp, switch_on),
             None,
         ),
