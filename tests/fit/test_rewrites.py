@@ -231,6 +231,12 @@ def test_tools_in_the_prompt():
     assert sent.tools_in_prompt and not sent.held_to_schema
 
 
+@pytest.mark.parametrize(("parallel", "words"), [(True, "as many calls"), (False, "one call at a")])
+def test_the_prompt_says_how_many_calls_are_allowed(parallel, words):
+    request = chat(HI, tools=[tool()], parallel_tool_calls=parallel)
+    assert words in fitted(request, "prompt-tools")["messages"][0]["content"]
+
+
 def test_no_choice_moves_the_tools_in_the_prompt():
     free, forbidden, forced = (
         fitted(chat(HI, tools=[tool()], tool_choice=choice), "prompt-tools")["messages"]

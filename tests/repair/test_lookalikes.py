@@ -8,6 +8,7 @@ from tests.support.render import RENDER, UNMARKED
 from tests.support.samples import LEAK, OBAN, TOOLS, tool
 from tests.support.text import calls_in, read, request_for
 from toolmend import Options
+from toolmend.fit.rewrites.prompted import describe_tools
 from toolmend.repair.beginning import begins_call
 from toolmend.repair.structured import read_name
 
@@ -17,6 +18,8 @@ TAUGHT = replace(REQUEST, taught_tags=True)
 SCHEMA = '{"type": "object", "properties": {"port": {"type": "string"}}}'
 DEFINITION = f'{{"name": "tide", "description": "Looks up.", "parameters": {SCHEMA}}}'
 BARE = '{"name": "tide", "arguments": {"port": "Oban"}}'
+
+OUR_PROMPT = describe_tools({"messages": [], "tools": TOOLS})["messages"][0]["content"]
 
 
 def tagged(body):
@@ -45,6 +48,8 @@ def tagged(body):
         f'<tools>{{"name": "shelves", "parameters": {{}}}}</tools>\n{tagged(BARE)}',
         tagged('{"name": <function-name>, "arguments": <args-json-object>}'),
         tagged("""{"name": "the tool's name", "arguments": {"an argument's name": "its value"}}"""),
+        OUR_PROMPT,
+        OUR_PROMPT[OUR_PROMPT.rindex("<tool_call>") :],
         tagged('{"name": "tide", "arguments": {...}}'),
         tagged("..."),
         LEAK.replace("tide", "example_function_name"),

@@ -30,7 +30,7 @@ class Sequel(Enum):
     PROSE = auto()
     NEXT_TURN = auto()  # prose, but after a stop token
     NEXT_MESSAGE = auto()  # in the same turn, so it may be a call with a broken header
-    RESULT = auto()  # one that the model made up, in the tags that our prompt taught
+    RESULT = auto()  # one that the model made up, in the tags of past results
 
 
 def match_start(cursor: Cursor, entries: list[Entry], *, chained: bool) -> Reading[Start | None]:

@@ -18,7 +18,7 @@ class Cuts:
     """
 
     def __init__(self) -> None:
-        self.reply_end = NEVER  # where an invented result begins, if our prompt taught its tag
+        self.reply_end = NEVER  # where an invented result begins, under our own tool prompt
         self.tokens: list[Span] = []
         self._reach = 0  # the last offset at which a call takes the tokens with it
         self._spans: list[Span] = []

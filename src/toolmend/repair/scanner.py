@@ -225,7 +225,7 @@ class Scanner:
         return self._request.taught_tags and is_open and not self._think_tags.is_inside
 
     def _is_invented_result(self) -> Reading[bool]:
-        """The tag is at the position. A model may also just mention it, as our prompt does."""
+        """The tag is at the position. A model may also just mention it."""
         if self._prose.is_quoted():
             return False
         found = yield from self._cursor.peek(_RESULT_AND_MORE)

@@ -19,6 +19,8 @@ CHOICE_FIELDS = ("tool_choice", "parallel_tool_calls")
 _RESULT_OPENER = "<tool_response>"
 _MOST_STOPS = 4  # of OpenAI's API, and of the servers that follow it
 
+# Small changes move a small model's score, so try any with `make bench-model`. Such a model leaves
+# out tags that the sentence does not name, and repeats what is said after the example.
 _INSTRUCTIONS = """\
 # Tools
 
@@ -29,16 +31,13 @@ arguments.
 {tools}
 </tools>
 
-To call a tool, write its name and its arguments as JSON, in exactly this form:
-
+If no tool fits the request, answer in plain text. Otherwise make {how_many}. Write each call as a \
+JSON object inside <tool_call></tool_call> tags:
 <tool_call>
-{{"name": "the tool's name", "arguments": {{"an argument's name": "its value"}}}}
-</tool_call>
-
-{how_many} Then stop: the results come in the next message, inside <tool_response> tags. \
-If you need no tool, answer in plain text."""
-_SEVERAL = "For several calls, write one such block for each."
-_ONE = "Make one call at a time."
+{{"name": <tool name>, "arguments": <arguments object>}}
+</tool_call>"""
+_SEVERAL = "as many calls as it needs"
+_ONE = "one call at a time"
 _ONLY_A_CALL = (
     "This request takes only a call to {} as its reply, written as a JSON object and nothing else: "
     '{{"name": the tool\'s name, "arguments": its arguments}}'
@@ -66,7 +65,7 @@ def describe_tools(request: Object) -> Object:
 
 
 def _stopping_at_results(request: Object) -> Object:
-    """A model that was taught the tag may go on after its call, and invent the result."""
+    """A model that knows the tag may go on after its call, and invent the result."""
     stops = stop_strings(request)
     # A client that sends more than the limit has a server without one.
     if _RESULT_OPENER in stops or len(stops) == _MOST_STOPS:
