@@ -331,7 +331,7 @@ def test_a_retry_is_fitted_as_the_first_attempt_was(server, proxy):
     server.template, server.message = template, {"content": ""}
     request = chat(*LATE["messages"], *ROUND, tools=[tool()])
     server.ask(proxy(retries=1), request)
-    assert "your last reply was empty" in server.prompt and len(server.tries) == 3
+    assert "Your last reply was empty" in server.prompt and len(server.tries) == 3
 
 
 def test_a_server_that_takes_no_format_beside_tools_is_asked_three_times(server, proxy):

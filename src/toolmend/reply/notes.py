@@ -10,33 +10,39 @@ from toolmend.wire.chat.content import automatic_note
 
 _LONGEST_DETAIL = 300
 _LONGEST_LIST = 1200
-_YOUR_CHOICE = (
-    "This note allows nothing and asks for nothing. Your next reply takes the place of that one, "
-    "and may be an answer, a question, tool calls, or a word that you are waiting."
+_NO_ORDER = "This note allows nothing and asks for nothing."
+
+
+def _about_a_bad_call(fault: str) -> str:
+    return automatic_note(
+        f"{fault}. {_NO_ORDER} Your next reply may be an answer, a question, "
+        "a word that you are waiting, or corrected calls alone."
+    )
+
+
+# The model made no call here. If the note ends on the choices, a small one takes that for a cue,
+# and makes calls after the user has refused one.
+EMPTY = automatic_note(
+    f"{_NO_ORDER} Your next reply takes the place of your last one, and may be an answer, "
+    "a question, tool calls, or a word that you are waiting. Your last reply was empty."
 )
-_NOT_RUN = "so none of that reply's tool calls ran"
-
-
-def _note(fault: str) -> str:
-    return automatic_note(f"{fault}. {_YOUR_CHOICE}")
-
-
-EMPTY = _note("your last reply was empty")
-MALFORMED = _note(f"your last reply held a malformed tool call, {_NOT_RUN}")
-CALL_IN_PROSE = _note(
-    f"other text follows or separates the tool calls in your last reply, {_NOT_RUN}. "
-    "Calls run only when they stand together at the end of a reply"
+MALFORMED = _about_a_bad_call("the tool call in your last reply was malformed, so nothing ran")
+CALL_IN_PROSE = _about_a_bad_call(
+    "your last reply had text between or after its tool calls, so nothing ran and there are no "
+    "results. Calls run only from a reply that holds the calls and no other words"
 )
 
 
 def wrong_tool(allowed: Iterable[str], *, is_declared: bool) -> str:
     kind = "a tool that is not allowed now" if is_declared else "an unknown tool"
     names = ", ".join(sorted(allowed))[:_LONGEST_LIST]
-    return _note(f"your last reply named {kind}, {_NOT_RUN}. The tools are: {names}")
+    return _about_a_bad_call(
+        f"your last reply named {kind}, so nothing ran. The tools are: {names}"
+    )
 
 
 def wrong_arguments(tool: str, problem: str) -> str:
     detail = problem[:_LONGEST_DETAIL]
-    return _note(
-        f"the arguments for {tool} in your last reply were not valid ({detail}), {_NOT_RUN}"
+    return _about_a_bad_call(
+        f"the arguments for {tool} in your last reply were not valid ({detail}), so nothing ran"
     )
