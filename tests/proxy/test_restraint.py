@@ -227,3 +227,31 @@ def test_the_client_never_fails_on_the_proxys_own_field(upstream, port):
     for _ in range(4):
         assert Chat.read_stream(ask(port, stream=True).read()).calls == [OBAN]
     assert len(upstream.requests) == 2 + 2 + 1 + 1
+
+
+@pytest.mark.parametrize("example", [HERMES, LEAK], ids=["json", "tags"])
+@pytest.mark.parametrize(
+    ("lead", "arguments", "is_taken"),
+    [
+        ("I have no tool for that.\nAnother program would take:\n", '{"port": "Ayr"}', False),
+        ("The port is known.\nSo I look it up:\n", json.dumps(OBAN[1]), True),
+        ("Looking.\n", '{"port": "Ayr"}', True),
+    ],
+    ids=["another call", "the same values", "no answer"],
+)
+def test_an_example_for_an_unknown_tool_brings_no_other_call(
+    upstream, port, wire, stream, example, lead, arguments, is_taken
+):
+    text = lead + example.replace("tide", "brew")
+    upstream.scripts = [gives(("text", text)), gives(call(arguments=arguments))]
+    got = seen(port, wire, stream)
+    assert got.calls == [("tide", json.loads(arguments))] * is_taken
+    assert is_taken or got.text == text
+
+
+@pytest.mark.parametrize(("name", "arguments"), [("shelves", "{}"), ("tide", '{"port": "Ayr"}')])
+def test_an_example_without_values_brings_no_call_with_some(upstream, port, name, arguments):
+    example = '<tool_call>{"name": "brew", "arguments": {}}</tool_call>'
+    text = f"It cannot be done.\nOne would need:\n{example}"
+    upstream.scripts = [gives(("text", text)), gives(call(name, arguments))]
+    assert seen(port, Chat, False).calls == [("shelves", {})] * (name == "shelves")

@@ -174,7 +174,9 @@ class CallPlan:
         if start is None or not self._request.recovering:
             return verdict
         tools = tuple(tool for run in runs for tool in run.tools)
-        return replace(verdict, held_calls=_calls(runs, []), named_tools=tools)
+        values = frozenset(value for run in runs for value in run.unknown_values)
+        held = _calls(runs, [])
+        return replace(verdict, held_calls=held, named_tools=tools, unknown_values=values)
 
     def _only_at_end(self, runs: list[Run], calls: tuple[Call, ...]) -> Verdict:
         rule = Rule.EARLIER_CALL if len(runs) > 1 else Rule.NOT_AT_END

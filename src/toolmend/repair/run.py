@@ -5,7 +5,7 @@ from enum import Enum, IntEnum, auto
 from typing import Any
 
 from toolmend.repair.arguments.schema import Schema
-from toolmend.repair.arguments.values import fits, has_value_in_key, typed_arguments
+from toolmend.repair.arguments.values import fits, has_value_in_key, plain_values, typed_arguments
 from toolmend.repair.formats.markers import Entry
 from toolmend.repair.formats.shape import Bare, Block, LastValue, WrittenCall, has_opener
 from toolmend.repair.intent import lookalikes
@@ -64,6 +64,7 @@ class Run:
         self.holding = True
         self.tools: list[str | None] = []  # for each name, also in blocks that then broke
         self.drafts: list[WrittenCall] = []
+        self.unknown_values: set[str] = set()  # in calls to tools that are not declared
         self.texts: list[str] = []  # of the blocks
         self.surplus_closers: set[str] = set()
         self.value_end: Pattern | None = None  # how a call with raw values ends
@@ -275,6 +276,8 @@ class Run:
         if not self._is_marked:
             self._unmarked.append(draft)
         if tool is None:
+            if self._request.recovering:
+                self.unknown_values |= plain_values(draft.arguments)
             if is_unmarked and self.taught_tags:
                 self.fail(Rule.UNDECLARED)
             return

@@ -78,6 +78,7 @@ class Verdict:
     held_calls: tuple[Call, ...] = ()  # of a call in prose or a failed attempt: read, not delivered
     named_tools: tuple[str | None, ...] = ()  # by a failed attempt; None for an unknown one
     ends_in_question: bool = False  # the answer does, so the model is waiting for the user
+    unknown_values: frozenset[str] = frozenset()  # of a failed attempt's calls to unknown tools
 
     @property
     def repaired(self) -> bool:

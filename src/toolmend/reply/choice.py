@@ -78,6 +78,14 @@ class Choice:
             return False
         return bool(self._added.calls or (self.structured and self.structured.are_complete()))
 
+    @property
+    def may_be_example(self) -> bool:
+        """Whether a call to an unknown tool ends a whole answer, which needs it to make sense."""
+        verdict = self.verdict
+        if verdict.rule is not Rule.UNDECLARED or verdict.field != CONTENT:
+            return False
+        return not is_lead_in(without_thinking(self.kept_text(CONTENT)[: verdict.start]))
+
     def field(self, name: str) -> FieldText:
         if name not in self.fields:
             self.fields[name] = FieldText(name, self.message, self._handling.options.max_held)
@@ -146,7 +154,7 @@ class Choice:
         """End with another attempt's calls or answer. Text that was sent stays."""
         if self.structured:
             self.structured.drop_all()
-        if self.verdict.start is not None and not (self.verdict.calls or self._may_be_example):
+        if self.verdict.start is not None and not (self.verdict.calls or self.may_be_example):
             for name in self.fields:
                 if (name == CONTENT) == (self.verdict.field == CONTENT):
                     self.message.cut_from(name, self.verdict.start)
@@ -187,14 +195,6 @@ class Choice:
     @property
     def _ends_at_result(self) -> bool:
         return CONTENT in self.fields and self.fields[CONTENT].scanner.cuts.reply_end < NEVER
-
-    @property
-    def _may_be_example(self) -> bool:
-        """Whether a call to an unknown tool ends a whole answer, which needs it to make sense."""
-        verdict = self.verdict
-        if verdict.rule is not Rule.UNDECLARED or verdict.field != CONTENT:
-            return False
-        return not is_lead_in(without_thinking(self.kept_text(CONTENT)[: verdict.start]))
 
     def _add(self, added: Turn) -> None:
         self._added, self._added_size, self.cut = added, added.size, 0

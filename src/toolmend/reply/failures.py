@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
+from toolmend.repair.arguments.values import plain_values
 from toolmend.repair.beginning import begins_call
 from toolmend.repair.options import Options
 from toolmend.repair.request import Request
@@ -52,6 +53,7 @@ class FailedAttempt:
     good_calls: tuple[CallContent, ...] = ()
     calls_meant: int = 1
     tools_meant: frozenset[str] = frozenset()
+    example_values: frozenset[str] | None = None  # of an unknown tool's call that ends an answer
 
     def may_give_way_to(self, calls: Sequence[WireCall]) -> bool:
         """Whether a later attempt's calls are all that this one meant: a step of a plan must not
@@ -60,10 +62,19 @@ class FailedAttempt:
         later = list(map(_content, calls))
         if self.cause is FailureCause.CALL_IN_PROSE:
             return _each_once(later) == _each_once(self.good_calls)
+        if not self._is_like_its_example(later):
+            return False
         rest = iter(later)
         has_all_in_order = all(call in rest for call in self.good_calls)
         has_all_tools = self.tools_meant <= {call.name for call in calls}
         return has_all_in_order and has_all_tools and len(later) >= self.calls_meant
+
+    def _is_like_its_example(self, later: Sequence[CallContent]) -> bool:
+        """Told that its tool is unknown, a small model may call whichever one there is."""
+        if self.example_values is None:
+            return True
+        values = plain_values([arguments for _, arguments in later])
+        return self.example_values <= values if self.example_values else not values
 
 
 def call_names(outcome: Outcome) -> list[str]:
@@ -142,6 +153,8 @@ def _failure_in_text(outcome: Outcome) -> FailedAttempt | None:
     failure = FailedAttempt(FailureCause.MALFORMED, notes.MALFORMED)
     if verdict.rule is Rule.UNDECLARED:
         failure = _wrong_tool(FailureCause.UNDECLARED, request)
+        if outcome.choice.may_be_example and not request.forces_call:
+            failure = replace(failure, example_values=verdict.unknown_values)
     elif verdict.rule is Rule.WRONG_KEYS and (tool := verdict.named_tools[-1]):
         keys = as_object(as_object(request.tools.parameters.get(tool)).get("properties"))
         problem = f"its parameters are: {', '.join(keys) or 'none'}"

@@ -43,6 +43,22 @@ def typed_arguments(written: dict[str, Any], schema: Schema, max_depth: int) -> 
     return arguments
 
 
+def plain_values(arguments: object) -> set[str]:
+    """The values at any depth, without their keys, and alike whether written or decoded."""
+    found, waiting = set(), [arguments]
+    while waiting:
+        match value := waiting.pop():
+            case dict():
+                waiting += value.values()
+            case list():
+                waiting += value
+            case Tree():
+                waiting += (child for _, child in value.children)
+            case _:
+                found.add((value.text if isinstance(value, Raw) else str(value)).strip().lower())
+    return found
+
+
 def has_value_in_key(written: dict[str, Any], schema: Schema) -> bool:
     """Whether a tag holds a value where its key belongs, as in `<parameter=tmp/cache>`."""
     for key, value in written.items():
