@@ -83,7 +83,7 @@ def forms(upstream):
     def form(body):
         formats = (body.get("response_format"), body.get("format"))
         conversation = json.dumps(body.get("messages") or body["input"])
-        has_note = "Automatic note" in conversation.rpartition("Go on.")[2]
+        has_note = "last reply" in conversation.rpartition("Go on.")[2]
         is_held = '"tide"' in json.dumps(formats)
         return Form(bool(body.get("stream")), bool(body.get("tools")) or is_held, is_held, has_note)
 

@@ -235,11 +235,13 @@ def test_the_client_never_fails_on_the_proxys_own_field(upstream, port):
     [
         ("I have no tool for that.\nAnother program would take:\n", '{"port": "Ayr"}', False),
         ("The port is known.\nSo I look it up:\n", json.dumps(OBAN[1]), True),
-        ("Looking.\n", '{"port": "Ayr"}', True),
+        ("The port is known.\nSo I look it up:\n", '{"port": "near Oban"}', False),
+        ("Looking.\n", '{"port": "Ayr"}', False),
+        ("Looking.\n", '{"port": "near \'Oban\'"}', True),
     ],
-    ids=["another call", "the same values", "no answer"],
+    ids=["another call", "the same values", "a part", "no answer, another", "no answer, a part"],
 )
-def test_an_example_for_an_unknown_tool_brings_no_other_call(
+def test_an_unknown_tool_brings_no_unrelated_call(
     upstream, port, wire, stream, example, lead, arguments, is_taken
 ):
     text = lead + example.replace("tide", "brew")
@@ -247,6 +249,12 @@ def test_an_example_for_an_unknown_tool_brings_no_other_call(
     got = seen(port, wire, stream)
     assert got.calls == [("tide", json.loads(arguments))] * is_taken
     assert is_taken or got.text == text
+
+
+@pytest.mark.parametrize(("city", "name"), [("Oban", "tide"), ("Ayr", "brew")])
+def test_nor_does_one_that_the_server_structured(upstream, port, wire, stream, city, name):
+    upstream.scripts = [gives(call("brew")), gives(call(arguments=json.dumps({"port": city})))]
+    assert [each for each, _ in seen(port, wire, stream).calls] == [name]
 
 
 @pytest.mark.parametrize(("name", "arguments"), [("shelves", "{}"), ("tide", '{"port": "Ayr"}')])

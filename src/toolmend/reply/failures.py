@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
+from itertools import chain
 
 from toolmend.repair.arguments.values import plain_values
 from toolmend.repair.beginning import begins_call
@@ -53,7 +54,9 @@ class FailedAttempt:
     good_calls: tuple[CallContent, ...] = ()
     calls_meant: int = 1
     tools_meant: frozenset[str] = frozenset()
-    example_values: frozenset[str] | None = None  # of an unknown tool's call that ends an answer
+    # These are of a call to an unknown tool.
+    unknown_values: frozenset[str] = frozenset()
+    may_be_example: bool = False
 
     def may_give_way_to(self, calls: Sequence[WireCall]) -> bool:
         """Whether a later attempt's calls are all that this one meant: a step of a plan must not
@@ -62,19 +65,21 @@ class FailedAttempt:
         later = list(map(_content, calls))
         if self.cause is FailureCause.CALL_IN_PROSE:
             return _each_once(later) == _each_once(self.good_calls)
-        if not self._is_like_its_example(later):
+        if not self._keeps_the_values(later):
             return False
         rest = iter(later)
         has_all_in_order = all(call in rest for call in self.good_calls)
         has_all_tools = self.tools_meant <= {call.name for call in calls}
         return has_all_in_order and has_all_tools and len(later) >= self.calls_meant
 
-    def _is_like_its_example(self, later: Sequence[CallContent]) -> bool:
+    def _keeps_the_values(self, later: Sequence[CallContent]) -> bool:
         """Told that its tool is unknown, a small model may call whichever one there is."""
-        if self.example_values is None:
-            return True
-        values = plain_values([arguments for _, arguments in later])
-        return self.example_values <= values if self.example_values else not values
+        meant, values = self.unknown_values, plain_values([arguments for _, arguments in later])
+        if self.may_be_example:
+            return meant <= values if meant else not values
+        # A path, say, may now be one word of a shell command.
+        words = (word.strip("'\"") for value in values for word in value.split())
+        return not meant or not meant.isdisjoint(chain(values, words))
 
 
 def call_names(outcome: Outcome) -> list[str]:
@@ -153,8 +158,9 @@ def _failure_in_text(outcome: Outcome) -> FailedAttempt | None:
     failure = FailedAttempt(FailureCause.MALFORMED, notes.MALFORMED)
     if verdict.rule is Rule.UNDECLARED:
         failure = _wrong_tool(FailureCause.UNDECLARED, request)
-        if outcome.choice.may_be_example and not request.forces_call:
-            failure = replace(failure, example_values=verdict.unknown_values)
+        if not request.forces_call:
+            values, may_be_example = verdict.unknown_values, outcome.choice.may_be_example
+            failure = replace(failure, unknown_values=values, may_be_example=may_be_example)
     elif verdict.rule is Rule.WRONG_KEYS and (tool := verdict.named_tools[-1]):
         keys = as_object(as_object(request.tools.parameters.get(tool)).get("properties"))
         problem = f"its parameters are: {', '.join(keys) or 'none'}"
@@ -199,7 +205,9 @@ def _failure_of_call(call: WireCall, outcome: Outcome, options: Options) -> Fail
     request = outcome.request
     is_declared = call.name in request.tools.names
     if not is_declared and not (options.repair_undeclared or call.name in request.tools.off_limits):
-        return _wrong_tool(FailureCause.UNDECLARED, request)
+        written = None if request.forces_call else decode_arguments(call.arguments)
+        values = frozenset(plain_values(written or {}))
+        return replace(_wrong_tool(FailureCause.UNDECLARED, request), unknown_values=values)
     if request.allowed is not None and call.name not in request.allowed:
         return _wrong_tool(FailureCause.NOT_CHOSEN, request)
     if not is_declared:
