@@ -20,6 +20,7 @@ _KEY = pattern(
     "function{@function},type{@type},(id,tool_call_id,call_id,index){@id}){q} : "
 )
 OBJECT_START = "{ ({quote},(name,tool_name,arguments,function,type,id) :)"
+_COMMA_AND_CALL = pattern(r" \, { {quote}name{quote} :")
 _NAME = pattern("{quote}{name}{quote}")
 _NAME_AS_KEY = pattern("{quote}{name}{quote} :")
 _NULL = pattern("(null,None)")
@@ -58,7 +59,14 @@ class JsonObjects(Grammar):
     def read(self, run: Candidate, head: Match) -> Reading[Block]:
         cursor = run.cursor
         if (yield from expect(cursor, "[{")) == "{":
-            return Block([(yield from self._read_call(run))])
+            drafts = [(yield from self._read_call(run))]
+            # Between a call's markers, this is an array that lost its brackets.
+            while run.wrapped and (yield from cursor.peek(_COMMA_AND_CALL)):
+                yield from expect(cursor, ",")
+                cursor.pos += 1
+                yield from expect(cursor, "{")
+                drafts.append((yield from self._read_call(run)))
+            return Block(drafts)
         cursor.pos += 1
         drafts = []
         while (yield from expect(cursor, "{]")) == "{":
