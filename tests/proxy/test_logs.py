@@ -66,6 +66,8 @@ def test_every_line_is_written_in_order_or_counted(blocking):
 
 def test_each_line_of_a_turn_has_its_id_and_no_other_line_has_one(upstream, tmp_path):
     options = ["--log-format", "json", "--capture", str(tmp_path), "--capture-limit", "1"]
+    # Far more words than the server says it has read, which brings a caution.
+    request = REQUEST | {"messages": [{"role": "user", "content": "word " * 500}]}
     with proxy_process(upstream.url, *options) as process:
 
         def events():
@@ -79,7 +81,7 @@ def test_each_line_of_a_turn_has_its_id_and_no_other_line_has_one(upstream, tmp_
             (lambda exchange: exchange.hang_up(), "/no-turn"),
         ):
             upstream.scripts = [script]
-            connection.request("POST", path, encode(REQUEST))
+            connection.request("POST", path, encode(request))
             connection.getresponse().read()
         connection.close()
         broken, fitted = (turn["id"] for turn in turns_of(process.port))
