@@ -32,7 +32,8 @@ ANSWERS = [
     "The form is:\n<tool_call>\n"
     '{"name": <function-name>, "arguments": <args-json-object>}\n</tool_call>',
     '<tools>\n{"name": "tide", "description": "Tides", "parameters": {}}\n</tools>',
-    f"For example:\n{LEAK}\nThat is all there is to it.",
+    f"It is written so:\n{LEAK}\nThat is all there is to it.",
+    f"I can look that up when you wish. For example:\n\n{HERMES}",
 ]
 BACKUP, REMOVAL = call("note", '{"body": "backup"}', "a"), call(call_id="b")
 BAD_REMOVAL = call(arguments='{"port": 5}', call_id="b")

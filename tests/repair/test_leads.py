@@ -69,6 +69,55 @@ def test_what_is_no_invention(lead):
 
 
 @pytest.mark.parametrize(
+    "lead",
+    [
+        "If you want the tides, I can help with that. For example:\n\n",
+        "You could look it up, for instance, ",
+        "It takes a port, e.g. ",
+        "**Example:**\n",
+        "That is the tool.\n\n### Example usage\n\n",
+        "It takes a port. Example call:\r\n",
+        "Here\u2019s an example of how you could ask for one:\n",
+        "Here is an example:\n",
+        "Zum Beispiel:\n",
+        "可以查询潮汐\uff0c例如\uff1a\n",
+        "More words. " * 2000 + "For example:\n",
+    ],
+    ids=lambda lead: lead[-24:],
+)
+def test_what_the_model_calls_an_example_is_neither_run_nor_asked_for_again(lead):
+    request = replace(TIDES, recovering=True)
+    for family in sorted(RENDER.keys() - UNMARKED):
+        verdict, _ = read(lead + RENDER[family]([OBAN]), request)
+        assert (verdict.calls, verdict.start) == ((), None), family
+    assert read(lead + LEAK)[0].rule == "quoted"
+    assert not read(f"{lead}{LEAK}\nDone.", options=Options(repair_anywhere=True))[0].calls
+
+
+@pytest.mark.parametrize(
+    "lead",
+    [
+        "Let me run the example:\n",
+        "I will look in examples\n",
+        "Here is an example file, which I will save:\n",
+        "Some ports, Oban for example, have two tides. I will look.\n",
+        "Oban has them, for example.\n",
+        "I am looking for examples:\n",
+        "<think>I need a port. For example:</think>\n",
+        "More words " * 30 + "about the example:\n",
+    ],
+    ids=lambda lead: lead[-24:],
+)
+def test_a_lead_that_only_speaks_of_an_example(lead):
+    assert calls_in(read(lead + LEAK)[0]) == [OBAN]
+
+
+def test_an_example_that_never_comes_takes_no_call_back():
+    verdict, _ = read(f"{LEAK}\nIt has a port, for example", options=Options(repair_anywhere=True))
+    assert calls_in(verdict) == [OBAN]
+
+
+@pytest.mark.parametrize(
     ("prefill", "text", "rule"),
     [
         ("An example:\n```xml\n", LEAK, "quoted"),

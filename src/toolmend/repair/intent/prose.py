@@ -9,6 +9,7 @@ from collections.abc import Iterable
 from toolmend.repair.formats.markers import STOP_TOKEN, TOKEN_CLOSER
 from toolmend.repair.formats.shape import CLOSES_VALUE
 from toolmend.repair.intent.elements import Elements, closer_name
+from toolmend.repair.intent.example import introduces_example
 from toolmend.repair.intent.invention import Inventions
 from toolmend.repair.intent.question import has_question
 from toolmend.repair.intent.quotation import Quotation
@@ -105,19 +106,15 @@ class Prose:
         )
 
     def objection(self) -> Rule | None:
-        """Why a run that starts at the position would be only a part of the calls, or baseless."""
+        """Why a run that starts at the position would be no call, or only a part of the calls."""
         self.catch_up()
-        if self._quotation.doubtful:
-            return Rule.QUOTED
-        if self._inventions.found:
-            return Rule.INVENTED
-        return Rule.MALFORMED if self._ends_like_call() else None
+        return Rule.QUOTED if introduces_example(self._tail) else self._doubt()
 
     def final_doubt(self) -> Rule | None:
         """Why the runs so far would be only a part of the calls, now that the text has ended."""
         self.catch_up()
         self._quotation.feed("\n\n")
-        return self.objection()
+        return self._doubt()
 
     def pass_run(self, run: Run) -> None:
         """Markdown inside a block is data, so only the layout after it counts."""
@@ -147,6 +144,13 @@ class Prose:
         # A block that began in quotation and ends outside it was no example.
         self._quotation.doubtful |= self._hid_block
         return Rule.MALFORMED
+
+    def _doubt(self) -> Rule | None:
+        if self._quotation.doubtful:
+            return Rule.QUOTED
+        if self._inventions.found:
+            return Rule.INVENTED
+        return Rule.MALFORMED if self._ends_like_call() else None
 
     def _read_unquoted(self, text: str) -> None:
         self._elements.feed(text)
