@@ -252,6 +252,24 @@ def test_an_unknown_tool_brings_no_unrelated_call(
     assert is_taken or got.text == text
 
 
+@pytest.mark.parametrize(
+    ("first", "value", "is_taken"),
+    [
+        ('{"name": "brew", "arguments": {"at": {"port": "Oban"}]', "Oban", True),
+        ('{"name": "brew", "arguments": {"at": {"port": "Oban"}]', "Ayr", False),
+        ('{"name": "brew", "arguments": {"port": "Oban", "cups": 1}}', "1", False),
+        ('{"name": "brew", "arguments": {"cups": 1}}', "1", True),
+    ],
+    ids=["broken, kept", "broken, lost", "only a digit kept", "only a digit to keep"],
+)
+def test_nor_does_a_broken_one_or_a_chance_likeness(
+    upstream, port, wire, stream, first, value, is_taken
+):
+    second = call(arguments=json.dumps({"port": value}))
+    upstream.scripts = [gives(("text", f"<tool_call>\n{first}\n</tool_call>")), gives(second)]
+    assert seen(port, wire, stream).calls == ([("tide", {"port": value})] if is_taken else [])
+
+
 @pytest.mark.parametrize(("city", "name"), [("Oban", "tide"), ("Ayr", "brew")])
 def test_nor_does_one_that_the_server_structured(upstream, port, wire, stream, city, name):
     upstream.scripts = [gives(call("brew")), gives(call(arguments=json.dumps({"port": city})))]

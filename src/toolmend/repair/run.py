@@ -5,7 +5,13 @@ from enum import Enum, IntEnum, auto
 from typing import Any
 
 from toolmend.repair.arguments.schema import Schema
-from toolmend.repair.arguments.values import fits, has_value_in_key, plain_values, typed_arguments
+from toolmend.repair.arguments.values import (
+    fits,
+    has_value_in_key,
+    plain_values,
+    possible_values,
+    typed_arguments,
+)
 from toolmend.repair.formats.markers import Entry
 from toolmend.repair.formats.shape import Bare, Block, LastValue, WrittenCall, has_opener
 from toolmend.repair.intent import lookalikes
@@ -137,6 +143,8 @@ class Run:
             if has_indented_value(block.drafts, text, indentation):
                 raise Malformed
         except Malformed as error:
+            if self._request.recovering and self.tools[-1:] == [None]:
+                self.unknown_values |= possible_values(cursor.slice(begins)[: lookalikes.HEAD])
             self.break_off(Rule.INCOMPLETE if isinstance(error, Incomplete) else Rule.MALFORMED)
         else:
             unended = earlier is BlockState.UNENDED or not block.ended

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import StrEnum
-from itertools import chain
+from itertools import chain, filterfalse
 
 from toolmend.repair.arguments.values import plain_values
 from toolmend.repair.beginning import begins_call
@@ -25,6 +25,7 @@ _ONLY_THINKING = re.compile(r"\s*(?:<think>(?:(?!</think>).)*+(?:</think>)?)?\s*
 # All that some servers deliver of a stream with tools: the opening of the JSON that they parse.
 _STUB = re.compile(rb'\s{0,8}(?:\[\s{0,8})?\{\s{0,8}"?\s{0,8}')
 _FIRST_TAG = re.compile(r"\s*(<[^<>=\s]{1,64}[>=]|\[[A-Z_]{1,32}\])")
+_COMMON_VALUE = re.compile(r".?|true|false|none|null")  # unrelated calls share these by chance
 
 CallContent = tuple[str, object]  # its name and its decoded arguments
 
@@ -77,6 +78,7 @@ class FailedAttempt:
         meant, values = self.unknown_values, plain_values([arguments for _, arguments in later])
         if self.may_be_example:
             return meant <= values if meant else not values
+        meant = frozenset(filterfalse(_COMMON_VALUE.fullmatch, meant)) or meant
         # A path, say, may now be one word of a shell command.
         words = (word.strip("'\"") for value in values for word in value.split())
         return not meant or not meant.isdisjoint(chain(values, words))

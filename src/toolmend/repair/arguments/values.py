@@ -12,6 +12,7 @@ from toolmend.repair.reading.literals import Syntax, dump_json, is_json, parse_l
 
 _WRAPPER_KEYS = ("arguments", "input")
 _WORD = re.compile(r"[\w-]+")
+_PUNCTUATION = re.compile(r"""["'<>{}()\[\],:=\n]""")
 
 
 class Flag(Enum):
@@ -57,6 +58,11 @@ def plain_values(arguments: object) -> set[str]:
             case _:
                 found.add((value.text if isinstance(value, Raw) else str(value)).strip().lower())
     return found
+
+
+def possible_values(broken_block: str) -> set[str]:
+    """All that stands between its punctuation, in the form of `plain_values`."""
+    return {piece.strip().lower() for piece in _PUNCTUATION.split(broken_block)} - {""}
 
 
 def has_value_in_key(written: dict[str, Any], schema: Schema) -> bool:
