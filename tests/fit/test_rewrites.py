@@ -225,10 +225,34 @@ def test_tools_in_the_prompt():
     sent = form(chat(system("Be"), HI, *ROUND, tools=[tool()], tool_choice="auto"), "prompt-tools")
     body = json.loads(sent.body)
     first, *rest = body.pop("messages")
-    assert first["content"].startswith("Be\n\n# Tools") and json.dumps(CITY) in first["content"]
+    assert first["content"].startswith("Be\n\n# Tools")
+    assert f'"parameters": {json.dumps(CITY["properties"])}' in first["content"]
     assert rest == [HI, assistant(WRITTEN), user(shown("Rain"))]
     assert body == {"model": "m", "stop": ["<tool_response>"]}
     assert sent.tools_in_prompt and not sent.held_to_schema
+
+
+KEYS = {"type": {"$ref": "#/$defs/kind"}}
+MORE = {"required": ["type"], "additionalProperties": False, "$defs": {"kind": {"enum": ["a"]}}}
+
+
+@pytest.mark.parametrize(
+    ("schema", "lifted"),
+    [
+        ({"type": "object", "properties": KEYS, **MORE}, {"parameters": KEYS, **MORE}),
+        ({"type": "object", "properties": {}}, {"parameters": {}, "required": []}),
+        ({"type": "object", "properties": KEYS, "description": "Its own."}, None),
+        ({"type": "object", "anyOf": [{"properties": KEYS}]}, None),
+        ({"type": ["object", "null"], "properties": KEYS}, None),
+        ({"type": "object", "properties": ["type"]}, None),
+    ],
+)
+def test_the_prompt_lists_a_tool_by_its_keys_and_loses_nothing(schema, lifted):
+    function = {"name": "sort", "description": "Sorts.", "parameters": schema}
+    request = chat(HI, tools=[{"type": "function", "function": function}])
+    prompt = fitted(request, "prompt-tools")["messages"][0]["content"]
+    line = prompt.partition("<tools>\n")[2].partition("\n")[0]
+    assert json.loads(line) == function | (lifted or {})
 
 
 @pytest.mark.parametrize(("parallel", "words"), [(True, "as many calls"), (False, "one call at a")])

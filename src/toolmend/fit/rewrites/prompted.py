@@ -49,11 +49,25 @@ def _functions(request: Object) -> list[Object]:
     return list(filter(None, map(function_of, objects_in(request.get("tools")))))
 
 
+def _as_listed(function: Object) -> Object:
+    """`parameters` has the keys that a call has, and the rest of the schema stands beside it.
+
+    Shown `{"type": "object", …}` there, a small model begins its own arguments with "type".
+    """
+    listed = only(function, "name", "description", "parameters")
+    schema = as_object(listed.get("parameters"))
+    properties, rest = schema.get("properties"), without(schema, "type", "properties")
+    has_clash = not rest.keys().isdisjoint(("name", "description", "parameters"))
+    if schema.get("type") != "object" or not isinstance(properties, dict) or has_clash:
+        return listed
+    return listed | {"parameters": properties, "required": []} | rest
+
+
 def describe_tools(request: Object) -> Object:
     """At the end of the first system message, where no later turn moves them."""
     if not (functions := _functions(request)):
         return request
-    lines = (json_text(only(each, "name", "description", "parameters")) for each in functions)
+    lines = (json_text(_as_listed(each)) for each in functions)
     how_many = _ONE if request.get("parallel_tool_calls") is False else _SEVERAL
     text = _INSTRUCTIONS.format(tools="\n".join(lines), how_many=how_many)
     request = _stopping_at_results(request)
