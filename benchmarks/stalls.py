@@ -23,6 +23,7 @@ from toolmend.proxy.server import run_loop
 TARGET_MS, TICK_S, MEMORY_CAP_MIB, LONGEST_S = 100, 0.005, 512, 300
 HERMES = '<tool_call>{"name": "tool_3", "arguments": {"path": "a", "rows": %s}}</tool_call>'
 HISTORY = 20_000_000
+TAIL = 64 * 1024  # a Response repeats the request's tools after its output
 Reply = bytes | Iterable[bytes]  # a whole body, or a stream's writes
 
 
@@ -149,7 +150,8 @@ class Tail(bytearray):
 
     def __iadd__(self, part: bytes) -> "Tail":  # type: ignore[override,misc]
         self.times.append(time.perf_counter())
-        self[:] = self[-400:] + part[-400:]
+        self.extend(part[-TAIL:])
+        del self[:-TAIL]
         return self
 
 
