@@ -36,7 +36,7 @@ def loads(data: bytes | msgspec.Raw, most_objects: float = math.inf) -> Any:
         return lenient_loads(data)
 
 
-def decoded_or_none(data: bytes) -> Any:
+def decoded_or_none(data: bytes | msgspec.Raw) -> Any:
     try:
         return loads(data)
     except Unreadable:

@@ -15,6 +15,7 @@ from toolmend.wire.jsonio import (
     Unreadable,
     as_object,
     as_text,
+    decoded_or_none,
     encoded,
     lenient_loads,
     loads,
@@ -92,7 +93,13 @@ class ClientRequest(Request):
     wants_usage: bool = True  # in a stream
     hides_reasoning: bool = False  # the server may count reasoning that it does not send
     size: int = 0  # of its body, whose history any step of a repair may have to decode
-    body: bytes = b""  # kept where a translated reply repeats parts of the request
+    # Kept where a translated reply repeats some, so that the body is not gone through again.
+    fields: msgspec.Struct | None = None
+
+    def given(self, name: str) -> Any:
+        """A kept field's value, or None if it is missing or cannot be read."""
+        value = getattr(self.fields, name, None)
+        return decoded_or_none(value) if isinstance(value, msgspec.Raw) else value
 
 
 # An agent sends the same tools with every request. Keyed by length, as comparing beats hashing.

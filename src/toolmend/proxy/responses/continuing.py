@@ -143,7 +143,7 @@ class Continuations:
         for name in _OF_THE_BODY:
             headers.popall(name, None)
         # A translated reply repeats the settings of the request as it came.
-        return Incoming(replace(request, body=came.body), headers, body)
+        return Incoming(replace(request, fields=came.request.fields), headers, body)
 
     def _route(self, client: Downstream) -> Route:
         return Route(self._settings.upstream, RESPONSES, client.target)

@@ -1,16 +1,12 @@
 """Write Messages replies."""
 
-from typing import Any
-
-import msgspec
-
 from toolmend.repair.verdict import CONTENT
 from toolmend.wire.codec import REASONING, Writer, texts_in
 from toolmend.wire.events import Stop, Turn, Usage, WireCall
 from toolmend.wire.framing import NAMED_EVENTS
 from toolmend.wire.jsonio import Object, exact_arguments
 from toolmend.wire.own_ids import unguessable_id
-from toolmend.wire.requests import ClientRequest, read_fields
+from toolmend.wire.requests import ClientRequest
 
 TEXT_FIELDS = {"text": CONTENT, "thinking": REASONING}  # by a block's type, which is also its key
 STOP_REASONS = {
@@ -97,18 +93,6 @@ def message_delta(stop: Stop, usage: Usage | None) -> Object:
     return {"type": "message_delta", "delta": stop_fields(stop), "usage": counts}
 
 
-class _StopFields(msgspec.Struct, gc=False):
-    stop_sequences: Any = None
-
-
-_STOP_DECODER = msgspec.json.Decoder(_StopFields)
-
-
-def _stop_sequences(body: bytes) -> list[object]:
-    given = read_fields(_STOP_DECODER, body).stop_sequences
-    return given if isinstance(given, list) else []
-
-
 class MessagesWriter(Writer):
     def __init__(self, request: ClientRequest) -> None:
         super().__init__(request)
@@ -163,7 +147,8 @@ class MessagesWriter(Writer):
 
     def _stop_fields(self, turn: Turn) -> Object:
         """A stop string that the proxy or the server added is no concern of the client's."""
-        if turn.stop_sequence and turn.stop_sequence in _stop_sequences(self.request.body):
+        asked = self.request.given("stop_sequences")
+        if turn.stop_sequence and isinstance(asked, list) and turn.stop_sequence in asked:
             return {"stop_reason": "stop_sequence", "stop_sequence": turn.stop_sequence}
         return stop_fields(turn.stop)
 

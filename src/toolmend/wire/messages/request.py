@@ -31,6 +31,7 @@ class _MessagesFields(OutputConstraints, gc=False):
     output_format: Any = None
     output_config: Any = None
     stream: Any = None
+    stop_sequences: Any = None
 
 
 _DECODER = msgspec.json.Decoder(_MessagesFields)
@@ -52,7 +53,7 @@ def read_request(body: bytes) -> ClientRequest:
         streamed=fields.stream is True,
         size=len(body),
         prefill=read_prefill(fields.messages),
-        body=body,
+        fields=fields,
         history=lazy_history(fields.messages, body, _read_history),
     )
     mode = choice.get("type") or fields.tool_choice

@@ -1,26 +1,15 @@
 """Search on Messages: whether a request has it, and the reply that it is unavailable."""
 
-from typing import Any
-
-import msgspec
-
 from toolmend.wire.events import Turn, Usage
 from toolmend.wire.jsonio import Object, dumps, objects_in
 from toolmend.wire.messages.encode import MessagesWriter
 from toolmend.wire.own_ids import unguessable_id
-from toolmend.wire.requests import ClientRequest, read_fields
+from toolmend.wire.requests import ClientRequest
 from toolmend.wire.search import ServerSearch, search_among
 
 
-class _ToolFields(msgspec.Struct, gc=False):
-    tools: Any = None
-
-
-_DECODER = msgspec.json.Decoder(_ToolFields)
-
-
 def read_search(request: ClientRequest) -> ServerSearch | None:
-    tools = objects_in(read_fields(_DECODER, request.body).tools)
+    tools = objects_in(request.given("tools"))
     if request.named_choice and request.allowed is not None:
         names = list(request.allowed)
         return search_among(tool for tool in tools if tool.get("name") in names)

@@ -1,13 +1,10 @@
 """The settings that a Response repeats from its request."""
 
 import math
-from typing import Any
-
-import msgspec
 
 from toolmend.wire.chat.content import only
 from toolmend.wire.jsonio import Object, as_object, as_text, objects_in
-from toolmend.wire.requests import read_fields
+from toolmend.wire.requests import ClientRequest
 
 _NUMBER = (int, float)
 # The types that each may have, and what a Response says if the request does not. The server's own
@@ -42,14 +39,11 @@ _TOOL_DEFAULTS: dict[str, Object] = {
 _CHOICE_DEFAULTS: dict[str, Object] = {"allowed_tools": {"mode": "auto"}}
 _FORMAT_DEFAULTS: dict[str, Object] = {"json_schema": {"description": None, "strict": False}}
 _DEEPEST = 128  # a deeper value could exhaust the stack as it is written
-_DECODER = msgspec.json.Decoder(
-    msgspec.defstruct("_Settings", [(name, Any, None) for name in _SETTINGS], gc=False)
-)
+ECHOED = tuple(_SETTINGS)
 
 
-def echoed_settings(body: bytes) -> Object:
-    """`body` is a request that has been read before. Its conversation is skipped."""
-    given = msgspec.structs.asdict(read_fields(_DECODER, body))
+def echoed_settings(request: ClientRequest) -> Object:
+    given = {name: request.given(name) for name in _SETTINGS}
     echo: Object = {
         name: given[name] if type(given[name]) in types and _is_writable(given[name]) else default
         for name, (types, default) in _SETTINGS.items()

@@ -81,7 +81,7 @@ class ResponsesWriter(Writer):
             **dict.fromkeys(("completed_at", "incomplete_details", "error", "usage")),
             "background": False,
             "service_tier": "default",
-            **echoed_settings(request.body),
+            **echoed_settings(request),
         }
         self.finished_response: Object | None = None
         # Some clients show no reasoning but a summary.

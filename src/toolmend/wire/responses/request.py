@@ -20,6 +20,7 @@ from toolmend.wire.requests import (
     read_tools,
     toolset_of,
 )
+from toolmend.wire.responses.echo import ECHOED
 from toolmend.wire.responses.items import is_client_call
 from toolmend.wire.tools import RESPONSES_DECLARING_ITEMS, chosen_name, responses_tools
 
@@ -36,7 +37,12 @@ class _ResponsesFields(OutputConstraints, gc=False):
     include_reasoning: Any = None
 
 
-_DECODER = msgspec.json.Decoder(_ResponsesFields)
+_ONLY_ECHOED = [
+    (name, msgspec.Raw, UNREAD) for name in ECHOED if name not in _ResponsesFields.__struct_fields__
+]
+_DECODER: "msgspec.json.Decoder[_ResponsesFields]" = msgspec.json.Decoder(
+    msgspec.defstruct("_WithEchoed", _ONLY_ECHOED, bases=(_ResponsesFields,))
+)
 
 
 def read_request(body: bytes) -> ClientRequest:
@@ -55,7 +61,7 @@ def read_request(body: bytes) -> ClientRequest:
         hides_reasoning=fields.include_reasoning is False,
         size=len(body),
         prefill=read_prefill(fields.input),
-        body=body,
+        fields=fields,
         history=lazy_history(fields.input, body, _read_history),
     )
     choice = fields.tool_choice

@@ -10,7 +10,7 @@ from toolmend.wire.search import ServerSearch, search_among
 
 
 def read_search(request: ClientRequest) -> ServerSearch | None:
-    settings = echoed_settings(request.body)
+    settings = echoed_settings(request)
     choice = settings["tool_choice"]
     if not isinstance(choice, dict):
         return search_among(settings["tools"], has_functions=bool(request.tools.names))
