@@ -43,6 +43,16 @@ def test_a_value_that_ends_in_its_closers_is_never_cut_short(family):
         assert calls(RENDER[family](written)) in ([], written)
 
 
+@pytest.mark.parametrize("family", ["xml-function", "seed-oss", "zaya"])
+@pytest.mark.parametrize("gap", ["", "\n"])
+def test_a_stray_closer_inside_a_nested_block_does_not_split_the_value(family, gap):
+    block = RENDER[family]([("f", {"k": "v"})])
+    opener, *_, closer = block.splitlines()
+    body = f"a\n{opener}\n</function>\n{closer}{gap}<parameter=k>\n{block}"
+    written = [("note", {"body": body})]
+    assert calls(RENDER[family](written)) in ([], written)
+
+
 @pytest.mark.parametrize(
     "text",
     [

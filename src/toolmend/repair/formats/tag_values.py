@@ -88,6 +88,7 @@ class ValueReader:
         self._keys: list[tuple[int, str, bool]] = []
         self._first_closer = self._loose_closer = sys.maxsize
         self._left_through = ""  # the first closer of the call that nothing in the value opened
+        self._left_at = 0  # that closer's place among the endings
 
     def read(self) -> Reading[TagValue]:
         cursor = self._cursor
@@ -186,8 +187,9 @@ class ValueReader:
                 self._endings.append(ending)
         elif not is_own:
             if structure_follows or starts_line or (yield from cursor.peek(tags.closer_next)):
+                if not self._left_through:
+                    self._left_through, self._left_at = kind, len(self._endings)
                 self._endings.append(ending)
-                self._left_through = self._left_through or kind
         elif self._is_framed() and not starts_line:
             # The template would have put it on a line of its own, so such a one may still come.
             if structure_follows or (yield from cursor.peek(tags.closer_next)):
@@ -212,6 +214,8 @@ class ValueReader:
                 # A block without a wrapper of its own may still be the next call.
                 is_sibling = opened.is_ending and kind == FUNCTION
                 del self._endings[opened.endings_before + (1 if is_sibling else 0) :]
+                if self._left_at >= len(self._endings):
+                    self._left_through = ""  # that closer was inside this block
             del self._nested[level:]
             return _Claim.POSSIBLE if opened.is_ending else _Claim.DATA
         return _Claim.NONE
