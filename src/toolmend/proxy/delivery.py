@@ -20,6 +20,7 @@ from multidict import CIMultiDict
 
 from toolmend.fit.fitted import Fitted
 from toolmend.proxy.compute import Workload, compute
+from toolmend.proxy.headers import drop_body_headers
 from toolmend.proxy.pacing import Pacing
 from toolmend.proxy.services import Services
 from toolmend.proxy.telemetry.reporter import Reporter
@@ -47,7 +48,6 @@ from toolmend.wire.requests import ClientRequest
 
 JSON = "application/json"
 STREAM_TYPES = (EVENTS.content_type, LINES.content_type)
-_OF_THE_BODY = ("Content-Length", "Content-Encoding", "ETag", "Content-MD5", "Content-Digest")
 
 
 class Phase(Enum):
@@ -222,8 +222,7 @@ class Delivery:
     def own_head(self, given: Head | None, status: int, content_type: str) -> Head:
         """A head for a body that the server did not write, with its other headers."""
         headers = given.headers.copy() if given else CIMultiDict[str]()
-        for name in _OF_THE_BODY:
-            headers.popall(name, None)
+        drop_body_headers(headers, "Content-Encoding", "ETag")
         headers["Content-Type"] = content_type
         return Head(status, None, headers)
 

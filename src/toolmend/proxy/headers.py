@@ -24,6 +24,7 @@ _HOP_BY_HOP = frozenset(
 _NOT_FOR_UPSTREAM = _HOP_BY_HOP | {"host", "expect"}
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 API_KEY = "x-api-key"
+_OF_THE_BODY = ("Content-Length", "Content-MD5", "Content-Digest")
 
 
 def for_client(headers: _Headers) -> CIMultiDict[str]:
@@ -55,6 +56,12 @@ def set_key(headers: CIMultiDict[str], key: str | None) -> None:
         headers["Authorization"] = f"Bearer {key}"
         if had_api_key:
             headers[API_KEY] = key
+
+
+def drop_body_headers(headers: CIMultiDict[str], *others: str) -> None:
+    """For a body that is changed or replaced: its length and digests go, and `others` too."""
+    for name in (*_OF_THE_BODY, *others):
+        headers.popall(name, None)
 
 
 def _without(headers: _Headers, dropped: frozenset[str]) -> CIMultiDict[str]:

@@ -4,7 +4,7 @@ from urllib.parse import urlsplit
 
 from multidict import CIMultiDict
 
-from toolmend.proxy.headers import API_KEY, set_key
+from toolmend.proxy.headers import API_KEY, drop_body_headers, set_key
 from toolmend.proxy.settings import Settings
 from toolmend.turn.steps import Send, SendProbe
 from toolmend.urls import is_same_origin
@@ -12,7 +12,6 @@ from toolmend.wire.codec import ApiName
 from toolmend.wire.messages import MESSAGES
 
 _MESSAGES_VERSION = "2023-06-01"  # Anthropic's own servers insist on one
-_OF_THE_CLIENTS_BODY = ("Content-Length", "Accept-Encoding", "Content-MD5", "Content-Digest")
 
 
 class OutgoingHeaders:
@@ -47,8 +46,7 @@ class OutgoingHeaders:
 
 def _for_own_body(given: CIMultiDict[str], url: str, *, streamed: bool) -> CIMultiDict[str]:
     headers = given.copy()
-    for name in _OF_THE_CLIENTS_BODY:
-        headers.popall(name, None)
+    drop_body_headers(headers, "Accept-Encoding")
     headers["Content-Type"] = "application/json"
     if "Accept" in headers and not streamed:
         headers["Accept"] = "application/json"

@@ -23,9 +23,12 @@ class OllamaWindow:
     @property
     def in_force(self) -> int | None:
         """None where the server's default applies, which shows only once the model is loaded."""
-        if self.loaded or not self.configured:
-            return self.loaded
-        return min(self.configured, self.trained or self.configured)  # as Ollama loads it
+        return self.loaded or self.of_modelfile
+
+    @property
+    def of_modelfile(self) -> int | None:
+        """The configured size, as Ollama loads it."""
+        return self.configured and min(self.configured, self.trained or self.configured)
 
     def ceiling(self, max_context: int) -> int:
         """The most that the proxy raises it to. A larger window in force is used as it is."""

@@ -17,7 +17,7 @@ from toolmend.turn.record import (
     TurnRecord,
     declared_among,
 )
-from toolmend.turn.steps import Answered, Attempt, Lost, Refused, Result, Send, Steps
+from toolmend.turn.steps import Answered, Attempt, Lost, Result, Send, Steps
 from toolmend.wire.requests import ClientRequest
 
 
@@ -64,12 +64,10 @@ class TurnContext:
                 )
             )
             if outcome.error:
-                self.record.add(Erred(outcome.error.status, outcome.error.cause))
-        elif isinstance(result, Refused):
-            self.record.add(Erred(result.error.status, result.error.cause))
+                self.record.add(Erred.of(outcome.error))
         elif isinstance(result, Lost):
             self.record.add(Dropped(result.kind, result.cause))
         elif isinstance(result, Answered) or result.error is None:
             self.record.add(Taken())
         else:
-            self.record.add(Erred(result.error.status, result.error.cause))
+            self.record.add(Erred.of(result.error))

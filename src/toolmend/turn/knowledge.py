@@ -14,7 +14,7 @@ from toolmend.fit.calibration.meters import Meter
 from toolmend.fit.features import Feature
 from toolmend.fit.remedies import Remedy
 from toolmend.fit.rewrites.table import FitPlan
-from toolmend.turn.record import Detour, ModelKey
+from toolmend.turn.record import LONGEST_NAME, Detour, ModelKey
 from toolmend.turn.server.notes import ServerNotes
 from toolmend.turn.trust import Trust
 from toolmend.wire.codec import ApiName
@@ -25,7 +25,6 @@ MOST_FACTS = 256
 MOST_FINDINGS = 1024
 MOST_PROBES = 4096
 MOST_CONVERSATIONS = 256
-_LONGEST_NAME = 256
 
 SIGHTINGS_TO_RELY_ON = 2  # for a guess or a detour
 
@@ -108,7 +107,7 @@ class Knowledge:
         self._servers: dict[str, ServerNotes] = {}
 
     def of(self, address: str, model: str) -> ModelNotes:
-        key, now = (address[:_LONGEST_NAME], model[:_LONGEST_NAME]), self.clock()
+        key, now = (address[:LONGEST_NAME], model[:LONGEST_NAME]), self.clock()
         notes = self._notes.get(key) or ModelNotes(key, TemplateNotes(Trust(now)), now)
         notes.used_at = now
         if key not in self._notes and len(self._notes) == MOST_MODELS:
@@ -119,7 +118,7 @@ class Knowledge:
         return notes
 
     def of_server(self, root: str) -> ServerNotes:
-        notes = self._servers.get(key := root[:_LONGEST_NAME]) or ServerNotes()
+        notes = self._servers.get(key := root[:LONGEST_NAME]) or ServerNotes()
         remember(self._servers, key, notes, MOST_MODELS)
         return notes
 

@@ -95,16 +95,18 @@ def _of_reply(sent: Sent, reply: Taken | Erred | Dropped) -> Iterator[Lesson]:
     if isinstance(reply, Taken):
         yield Acceptance(sent, reply)
     elif isinstance(reply, Dropped) or reply.cause not in AFTER_ACCEPTANCE:
-        if (
-            reply.kind == "unreachable"
-            if isinstance(reply, Dropped)
-            else reply.cause in _OF_A_RESTART
-        ):
+        if _suggests_restart(reply):
             yield Sign.RESTART
         return
     grounds = sent.grounds
     found = tuple(remedy for remedy in grounds.found if remedy.scope is not None)
     yield from _sightings(grounds.known, found, grounds.left_out, grounds.conversation)
+
+
+def _suggests_restart(failure: Erred | Dropped) -> bool:
+    if isinstance(failure, Dropped):
+        return failure.kind == "unreachable"
+    return failure.cause in _OF_A_RESTART
 
 
 def _sightings(

@@ -6,6 +6,7 @@ No entry holds the conversation's text, an argument's value, a key or the server
 import secrets
 import traceback
 from collections.abc import Callable, Iterable
+from datetime import UTC, datetime
 from enum import StrEnum
 from itertools import pairwise
 from pathlib import PurePath
@@ -17,12 +18,12 @@ from toolmend.fit.remedies import Remedy
 from toolmend.repair.request import Request
 from toolmend.repair.verdict import Verdict
 from toolmend.reply.failures import FailureCause
-from toolmend.wire.causes import Cause
+from toolmend.wire.causes import Cause, ServerError
 from toolmend.wire.events import Usage
 
 ModelKey = tuple[str, str]  # the address of a route, and a model's name
 _MOST_NAMES = 8
-_LONGEST_NAME = 256  # of a model or a tool, since records are kept after their turns
+LONGEST_NAME = 256  # of a model, a tool or a path, wherever one is kept after its turn
 _MOST_ENTRIES = 2000  # a reply with a thousand choices has a repair for each
 
 
@@ -61,9 +62,7 @@ class Grounds(Struct, frozen=True):
 
     known: tuple[Remedy, ...] = ()  # in the form, since earlier requests needed them
     found: tuple[Remedy, ...] = ()  # in the form, since this request was refused without them
-    left_out: tuple[
-        Remedy, ...
-    ] = ()  # not in the form, though earlier requests seemed to need them
+    left_out: tuple[Remedy, ...] = ()  # not in it, though earlier requests seemed to need them
     conversation: bytes | None = None  # a digest, if the request was read
 
 
@@ -102,6 +101,10 @@ class Erred(Struct, frozen=True):
 
     status: int
     cause: Cause
+
+    @classmethod
+    def of(cls, error: ServerError) -> "Erred":
+        return cls(error.status, error.cause)
 
 
 class Dropped(Struct, frozen=True):
@@ -221,6 +224,11 @@ class Chosen(Struct, frozen=True):
     recovered: int | None = None
     error: Erred | None = None  # the proxy's own, in place of the server's
 
+    @property
+    def given(self) -> int:
+        """The attempt whose reply ends the turn."""
+        return self.first if self.recovered is None else self.recovered
+
 
 class Ended(Struct, frozen=True):
     """The last entry. `status` is the one that the client got, if it got any."""
@@ -266,11 +274,15 @@ class TurnRecord:
     ) -> None:
         self.id = secrets.token_hex(4)
         self.api = api
-        self.model = model[:_LONGEST_NAME]
+        self.model = model[:LONGEST_NAME]
         self.began = time()  # since the epoch
         self.entries: list[tuple[float, Entry]] = []  # each with its seconds since then
         self._start = monotonic()
         self._on_entry = on_entry
+
+    @property
+    def started(self) -> str:
+        return datetime.fromtimestamp(self.began, UTC).isoformat(timespec="milliseconds")
 
     @property
     def seconds(self) -> float:
@@ -311,5 +323,5 @@ def entry_for(verdict: Verdict, request: Request) -> Repaired | NearMiss:
 
 def declared_among(names: Iterable[str], request: Request) -> tuple[str, ...]:
     """Any other name is the model's own text."""
-    declared = (name[:_LONGEST_NAME] for name in names if name in request.tools.names)
+    declared = (name[:LONGEST_NAME] for name in names if name in request.tools.names)
     return tuple(declared)[:_MOST_NAMES]

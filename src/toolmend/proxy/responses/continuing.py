@@ -16,6 +16,7 @@ from urllib.parse import quote
 
 from toolmend.fit.remedies import is_refusal
 from toolmend.proxy.compute import Workload, compute
+from toolmend.proxy.headers import drop_body_headers
 from toolmend.proxy.responses import errors
 from toolmend.proxy.responses.echoing import EchoingClient
 from toolmend.proxy.responses.keeping import Sweeper, TurnKeeper
@@ -36,7 +37,6 @@ from toolmend.wire.jsonio import Unreadable, as_object
 from toolmend.wire.responses import RESPONSES
 from toolmend.wire.responses.continuation import Continuation, read_continuation
 
-_OF_THE_BODY = ("Content-Length", "Content-MD5", "Content-Digest")
 _OLLAMAS_ID = re.compile(r"resp_\d{1,6}")
 # How llama.cpp and Ollama refuse an id without looking for it.
 _REFUSES_IDS = re.compile(r"previous_response_id|item_reference|determine type of 'item'")
@@ -140,8 +140,7 @@ class Continuations:
         body = asked.body_with(resolution.items, keeps_previous=bool(resolution.unknown_previous))
         request = await compute(Workload(json=len(body)), RESPONSES.read_request, body)
         headers = came.headers.copy()
-        for name in _OF_THE_BODY:
-            headers.popall(name, None)
+        drop_body_headers(headers)
         # A translated reply repeats the settings of the request as it came.
         return Incoming(replace(request, fields=came.request.fields), headers, body)
 

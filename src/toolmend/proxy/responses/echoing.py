@@ -1,11 +1,10 @@
 """A client whose reply names the previous response, though the server was never told of it."""
 
+from toolmend.proxy.headers import drop_body_headers
 from toolmend.proxy.routes.interception import ClientWrapper
 from toolmend.proxy.transport.downstream import Downstream, Head
 from toolmend.wire.framing import EVENTS
 from toolmend.wire.responses.sent import PreviousIdEcho
-
-_OF_THE_BODY = ("Content-Length", "ETag", "Content-MD5", "Content-Digest")
 
 
 class EchoingClient(ClientWrapper):
@@ -17,7 +16,7 @@ class EchoingClient(ClientWrapper):
     def reply(self, head: Head, body: bytes) -> None:
         if head.status == 200:  # a stream that comes whole is the proxy's own, and has the id
             body = self._echo.in_body(body)
-            _allow_changes(head)
+            drop_body_headers(head.headers, "ETag")
         self._client.reply(head, body)
 
     async def open(self, head: Head) -> None:
@@ -25,7 +24,7 @@ class EchoingClient(ClientWrapper):
         content_type = head.headers.get("Content-Type", "").lower()
         self._is_stream = is_plain and content_type.startswith(EVENTS.content_type)
         if self._is_stream:
-            _allow_changes(head)
+            drop_body_headers(head.headers, "ETag")
         await self._client.open(head)
 
     async def write(self, data: bytes) -> None:
@@ -39,8 +38,3 @@ class EchoingClient(ClientWrapper):
     async def finish(self) -> None:
         if rest := self._echo.rest():
             await self._client.write(rest)
-
-
-def _allow_changes(head: Head) -> None:
-    for name in _OF_THE_BODY:
-        head.headers.popall(name, None)

@@ -68,7 +68,7 @@ class OtherRoutes:
         elif kept.turn.servers_copy is not ServersCopy.SAME or await self._is_missing_upstream(
             client, headers
         ):
-            if parse_qs(client.target.partition("?")[2]).get("stream") == ["true"]:
+            if parse_qs(client.query).get("stream") == ["true"]:
                 errors.reply_with_error(client, 400, "unsupported_parameter", _NO_REPLAY, "stream")
             else:
                 client.reply(Head.of(200, JSON), kept.turn.response)

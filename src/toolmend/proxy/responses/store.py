@@ -13,6 +13,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
+from toolmend.turn.knowledge import remember
+
 LONGEST_IDLE = 24 * 60 * 60  # seconds since a turn was last named
 MOST_RETIRED = 4096
 # What Python needs around each thing that is kept, in bytes.
@@ -171,10 +173,7 @@ class TurnStore:
 
     def _retire(self, name: bytes) -> None:
         self._named.pop(name, None)
-        self._retired[name] = None
-        self._retired.move_to_end(name)
-        if len(self._retired) > MOST_RETIRED:
-            self._retired.popitem(last=False)
+        remember(self._retired, name, None, MOST_RETIRED)
 
 
 def is_guessable(given_id: str) -> bool:

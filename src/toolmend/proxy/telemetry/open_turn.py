@@ -59,7 +59,7 @@ class OpenTurn:
 
     def on_chosen(self, deliver: Deliver) -> None:
         recovered = deliver.recovered.send.number if deliver.recovered else None
-        error = Erred(deliver.error.status, deliver.error.cause) if deliver.error else None
+        error = Erred.of(deliver.error) if deliver.error else None
         self._record.add(Chosen(deliver.first.send.number, recovered, error))
 
     def on_delivered(self) -> None:

@@ -92,7 +92,7 @@ class Reporter:
     # These are for what no turn's record holds.
 
     def server_error(self, api: str, error: ServerError) -> None:
-        self._tell_unrecorded(api, Erred(error.status, error.cause))
+        self._tell_unrecorded(api, Erred.of(error))
 
     def unread(self, api: str, cause: str) -> None:
         self._tell_unrecorded(api, Unread(cause))

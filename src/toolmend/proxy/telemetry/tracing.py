@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any
 
@@ -103,7 +102,7 @@ class Recording:
         reply = self._traced_reply(status, headers, self._reply, None) if status else None
         return TurnTrace(
             id=record.id,
-            started=datetime.fromtimestamp(record.began, UTC).isoformat(timespec="milliseconds"),
+            started=record.started,
             api=ApiName(record.api),
             model=self._text(record.model),
             request=self._traced_request(client.path, client.headers.items(), self._body),

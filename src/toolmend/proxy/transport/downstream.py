@@ -70,6 +70,10 @@ class Downstream:
         return self.response is not None and self.response.prepared
 
     @property
+    def query(self) -> str:
+        return self.target.partition("?")[2]
+
+    @property
     def address(self) -> str:
         """The IP address that the client connects from."""
         return self.request.remote or ""

@@ -6,7 +6,7 @@ from toolmend.servers.models import meant_by, model_names
 from toolmend.turn.context import TurnContext
 from toolmend.turn.knowledge import MOST_MODELS, remember
 from toolmend.turn.policy import Route
-from toolmend.turn.record import Mapped
+from toolmend.turn.record import LONGEST_NAME, Mapped
 from toolmend.turn.server.inquiry import Inquiry
 from toolmend.turn.server.notes import Correction
 from toolmend.turn.steps import Attempt, Steps
@@ -16,7 +16,6 @@ from toolmend.wire.causes import Cause
 
 PATH, MODEL = "path", "model"
 _KINDS = {Cause.UNKNOWN_ROUTE: PATH, Cause.MODEL_MISSING: MODEL}
-_LONGEST_NAME = 256
 _MOST_LISTED = 20
 
 
@@ -95,9 +94,9 @@ class NearMisses:
             else:
                 correction.trust.renew(now)
             remember(self._corrections, key, correction, MOST_MODELS)
-            self._turn.record.add(Mapped(kind, given[:_LONGEST_NAME], used[:_LONGEST_NAME], is_new))
+            self._turn.record.add(Mapped(kind, given[:LONGEST_NAME], used[:LONGEST_NAME], is_new))
 
     def _key(self, kind: str) -> tuple[str, str]:
         """A name may mean another model under another path."""
-        under = self._given[PATH][:_LONGEST_NAME] if kind == MODEL else PATH
-        return under, self._given[kind][:_LONGEST_NAME]
+        under = self._given[PATH][:LONGEST_NAME] if kind == MODEL else PATH
+        return under, self._given[kind][:LONGEST_NAME]

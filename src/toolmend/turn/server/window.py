@@ -164,9 +164,7 @@ class Window:
             notes.chosen = max(notes.chosen, loaded or 0)
         elif told.configured:
             is_raised = told.loaded and told.loaded > told.configured
-            notes.default = (
-                None if is_raised else min(told.configured, told.trained or told.configured)
-            )
+            notes.default = None if is_raised else told.of_modelfile
         elif loaded:
             is_default = is_default_loaded or loaded <= _USUAL_DEFAULT or loaded == notes.default
             notes.default = loaded if is_default else None

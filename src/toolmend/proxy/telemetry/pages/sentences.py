@@ -70,8 +70,7 @@ def describe(entry: Entry, *, observes: bool = False) -> str:
             )
         case record.OwnFault(kind, places):
             return f"The proxy had a fault of its own: {kind} at {places}."
-        case record.Chosen(first, recovered):
-            number = first if recovered is None else recovered
+        case record.Chosen(given=number):
             return f"The client is getting the reply to attempt {number + 1}."
         case record.Ended(closing, failure=failure):
             return describe(failure) if failure else _CLOSINGS[closing]

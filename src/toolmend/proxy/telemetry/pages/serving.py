@@ -40,7 +40,7 @@ class _ModelRow(NamedTuple):
 
 async def serve_list(services: Services, client: Downstream) -> None:
     server = await upstream_state(services)
-    reporter, narrator, view = services.reporter, Narrator(services.settings), _query(client)
+    reporter, narrator, view = services.reporter, Narrator(services.settings), client.query
     ended = reporter.turns.ended_turns()
     listed = ended if view == "all" else ended[:_MOST_AT_FIRST_SIGHT]
     page = render(
@@ -77,13 +77,11 @@ async def serve_turn(services: Services, client: Downstream, turn_id: str) -> No
     story = Narrator(services.settings).story(turn)
     obstacle = trace_obstacle(client, services.settings) if traces else None
     if traces and not obstacle:
-        page = await asyncio.to_thread(
-            _page_with_bodies, story, traces, turn.record, _query(client)
-        )
+        page = await asyncio.to_thread(_page_with_bodies, story, traces, turn.record, client.query)
     else:
         remark = "To see what was sent and written, start the proxy with --trace DIR."
         remark = f"This turn's bodies are in a trace. {obstacle}" if obstacle else remark
-        page = _turn_page(story, None, remark, refreshes=_query(client) != "paused")
+        page = _turn_page(story, None, remark, refreshes=client.query != "paused")
     return _reply(client, 200, _HTML, page)
 
 
@@ -119,10 +117,6 @@ def _model_rows(services: Services, narrator: Narrator) -> list[_ModelRow]:
         )
         for notes in reversed(knowledge.listed())
     ]
-
-
-def _query(client: Downstream) -> str:
-    return client.target.partition("?")[2]
 
 
 def _reply(client: Downstream, status: int, content_type: str, body: bytes) -> None:

@@ -1,7 +1,6 @@
 """One turn in plain words, from its record. The pages show it, and turns.json is a list of them."""
 
 from dataclasses import dataclass, field
-from datetime import UTC, datetime
 from enum import StrEnum
 from typing import TypeVar
 
@@ -129,10 +128,9 @@ class Narrator:
             state, summary = self._outcome(ended, chosen, given, len(attempts))
         else:
             state, summary = TurnState.OPEN, _progress(turn, stretches[-1], attempts, chosen)
-        began = datetime.fromtimestamp(turn.record.began, UTC)
         return TurnStory(
             id=turn.record.id,
-            started=began.isoformat(timespec="milliseconds"),
+            started=turn.record.started,
             seconds=round(seconds, 4),
             api=turn.record.api,
             model=self.shown(turn.record.model),
@@ -239,7 +237,7 @@ def _attempts(entries: list[tuple[float, Entry]]) -> list[_Attempt]:
 
 def _given(attempts: list[_Attempt], chosen: record.Chosen | None) -> _Attempt | None:
     """The attempt whose reply the client gets."""
-    number = chosen and (chosen.first if chosen.recovered is None else chosen.recovered)
+    number = chosen and chosen.given
     return next((attempt for attempt in attempts if attempt.sent.number == number), None)
 
 
