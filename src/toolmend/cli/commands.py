@@ -14,6 +14,7 @@ from toolmend.cli.settings_file import read_settings_file, settings_path
 from toolmend.printable import printable
 
 _CONFIGURED = ("run", "proxy")
+_FILE = ParameterSource.DEFAULT_MAP
 
 
 class GroupedCommand(click.Command):
@@ -55,7 +56,7 @@ class ConfiguredCommand(GroupedCommand):
         except BadUsage as error:
             # The message names a flag that the user may never have typed.
             flags = {word.strip(":;,") for word in error.message.split()}
-            if keys := [flag[2:] for flag in _flags_from_file(ctx) if flag in flags]:
+            if keys := [flag[2:] for flag in flags_set_by(_FILE, ctx) if flag in flags]:
                 source = printable(f"{settings_path()} sets {', '.join(keys)}")
                 raise BadUsage(f"{error.message} ({source})") from error
             raise
@@ -63,12 +64,9 @@ class ConfiguredCommand(GroupedCommand):
 
 def settings_file_in_use() -> Path | None:
     """Its path, if the running command has taken a value from it."""
-    return settings_path() if _flags_from_file(click.get_current_context()) else None
+    return settings_path() if flags_set_by(_FILE, click.get_current_context()) else None
 
 
-def _flags_from_file(ctx: click.Context) -> list[str]:
-    return [
-        param.opts[0]
-        for param in ctx.command.params
-        if ctx.get_parameter_source(str(param.name)) is ParameterSource.DEFAULT_MAP
-    ]
+def flags_set_by(source: ParameterSource, ctx: click.Context) -> list[str]:
+    options = (param for param in ctx.command.params if isinstance(param, click.Option))
+    return [each.opts[0] for each in options if ctx.get_parameter_source(str(each.name)) is source]

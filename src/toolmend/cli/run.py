@@ -8,7 +8,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from toolmend.cli.commands import ConfiguredCommand
+from toolmend.cli.commands import ConfiguredCommand, flags_set_by
 from toolmend.cli.errors import BadUsage
 from toolmend.cli.proxy_options import (
     SHARED_GROUPS,
@@ -70,7 +70,7 @@ def command(
     before the program's name, or into ~/.config/toolmend/config.toml.
     """
     if not program:
-        if _has_flags(click.get_current_context()):
+        if flags_set_by(ParameterSource.COMMANDLINE, click.get_current_context()):
             raise BadUsage("name an agent, or give a command after --; `toolmend run` lists them")
         return list_agents()
     if os.name != "posix":
@@ -86,9 +86,3 @@ def command(
         sys.exit(run_program(path, program, settings, choice, log_format, warnings))
     except (LaunchError, StartError) as error:
         raise BadUsage(printable(error)) from error
-
-
-def _has_flags(ctx: click.Context) -> bool:
-    options = (param for param in ctx.command.params if isinstance(param, click.Option))
-    sources = (ctx.get_parameter_source(str(param.name)) for param in options)
-    return ParameterSource.COMMANDLINE in sources

@@ -42,7 +42,7 @@ class RequestForms:
         self.window: WindowRequest | None = None  # with one, every form goes to Ollama's route
         self.streamed = came.streamed and not amendments.whole
         self._given = read_body(came.body)
-        history = self._given.get("input" if self.api == ApiName.RESPONSES else "messages")
+        history = self._given.get(APIS[self.api].history_field)
         is_list = isinstance(history, list) and all(isinstance(each, dict) for each in history)
         if not history or not (
             is_list or (self.api == ApiName.RESPONSES and isinstance(history, str))

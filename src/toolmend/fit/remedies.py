@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from toolmend.fit.features import Feature
 from toolmend.fit.rewrites.fields import LIMIT_FIELDS, THINKING_FIELDS, common_effort
-from toolmend.fit.rewrites.table import FitPlan, Rewrite
+from toolmend.fit.rewrites.table import PROMPT_TOOLS, FitPlan, Rewrite
 from toolmend.fit.traits import RequestTraits, Scope
 from toolmend.wire.causes import NEVER_RESENT, Cause, ServerError
 from toolmend.wire.jsonio import Object
@@ -53,16 +53,16 @@ _PLAINER = FitPlan.of(
     Rewrite.CALLS_IN_TURN, Rewrite.EXTRA_KEYS, Rewrite.LIMIT_NAME
 ) | FitPlan.dropping(_HINT_FIELDS)
 _BASIC, _FLAT = FitPlan.of(Rewrite.BASIC_SCHEMAS), FitPlan.of(Rewrite.FLAT_SCHEMAS)
-_AS_TEXT, _PROMPTED = FitPlan.of(Rewrite.HISTORY_AS_TEXT), FitPlan.of(Rewrite.PROMPT_TOOLS)
-LAST_RESORT = _TIDY | _PLAINER | _PROMPTED | FitPlan.of(Rewrite.SYSTEM_AS_USER, Rewrite.IMAGES)
+_AS_TEXT = FitPlan.of(Rewrite.HISTORY_AS_TEXT)
+LAST_RESORT = _TIDY | _PLAINER | PROMPT_TOOLS | FitPlan.of(Rewrite.SYSTEM_AS_USER, Rewrite.IMAGES)
 
-_BLIND_GUESSES = (_TIDY, _BASIC, _PLAINER, _AS_TEXT, _PROMPTED, LAST_RESORT)
+_BLIND_GUESSES = (_TIDY, _BASIC, _PLAINER, _AS_TEXT, PROMPT_TOOLS, LAST_RESORT)
 # When the probes have passed, the conversation's form is the less likely cause.
-_GUESSES_AFTER_PROBES = (_BASIC, _TIDY | _PLAINER, _FLAT, _AS_TEXT, _PROMPTED, LAST_RESORT)
+_GUESSES_AFTER_PROBES = (_BASIC, _TIDY | _PLAINER, _FLAT, _AS_TEXT, PROMPT_TOOLS, LAST_RESORT)
 
 _LISTS = (Feature.LIST_CONTENT, Feature.LIST_SYSTEM, Feature.LIST_RESULT)
 _FOR_CAUSE = {
-    Cause.NO_TOOL_SUPPORT: (_PROMPTED,),
+    Cause.NO_TOOL_SUPPORT: (PROMPT_TOOLS,),
     Cause.SCHEMA_REFUSED: (FitPlan.of(Rewrite.SCHEMA_KEYWORDS), _BASIC, _FLAT),
     Cause.TOOL_CHOICE_REFUSED: (FitPlan.of(Rewrite.CALL_SCHEMA),),
     Cause.STREAM_REFUSED: (FitPlan.of(Rewrite.UNSTREAMED),),

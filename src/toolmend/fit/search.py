@@ -18,14 +18,13 @@ from toolmend.fit.remedies import (
     is_about_one_value,
     scope_of_guess,
 )
-from toolmend.fit.rewrites.table import AS_IT_CAME, VIA_CHAT, FitPlan, Rewrite
+from toolmend.fit.rewrites.table import AS_IT_CAME, PROMPT_TOOLS, VIA_CHAT, FitPlan, Rewrite
 from toolmend.fit.traits import EVERY_REQUEST, RequestTraits
 from toolmend.wire.causes import Cause, ServerError
 from toolmend.wire.codec import ApiName
 from toolmend.wire.jsonio import Object
 
 _TOOL_FEATURES = {Feature.TOOLS, Feature.CALLS, Feature.RESULT_WITHOUT_CALL}
-_PROMPTED = FitPlan.of(Rewrite.PROMPT_TOOLS)
 
 
 class FormSearch:
@@ -67,7 +66,7 @@ class FormSearch:
     def basis_with(self, *more: Remedy) -> FitPlan:
         """The rewrites that change the whole prompt, under which the rest is calibrated."""
         certain = _cures(remedy for remedy in (*self.remedies, *more) if not remedy.is_guess)
-        basis = self.forced | (_PROMPTED if Rewrite.PROMPT_TOOLS in certain else AS_IT_CAME)
+        basis = self.forced | (PROMPT_TOOLS if Rewrite.PROMPT_TOOLS in certain else AS_IT_CAME)
         if Rewrite.VIA_CHAT in _cures(self.remedies):
             basis |= VIA_CHAT
         return self._with_route(basis)

@@ -12,7 +12,7 @@ from toolmend.servers.context import context_size
 from toolmend.servers.models import MODELS, entries_in, find_entry
 from toolmend.servers.ollama import is_ollama, load_request, loaded_window, ollama_window
 from toolmend.servers.questions import Answer, PageRequest, Question, ask
-from toolmend.wire.jsonio import Unreadable, as_object, as_text, dumps, loads
+from toolmend.wire.jsonio import as_object, as_text, decoded_or_none, dumps
 
 _PATIENCE = 15  # seconds; above the proxy's own limit for a connection, whose error says more
 _LARGEST_REPLY = 16 << 20
@@ -112,7 +112,4 @@ class ModelServer:
             return None
         finally:
             connection.close()
-        try:
-            return _Page(reply.status, loads(data))
-        except Unreadable:
-            return _Page(reply.status, None)
+        return _Page(reply.status, decoded_or_none(data))

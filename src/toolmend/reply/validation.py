@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 import jsonschema_rs
 
-from toolmend.repair.arguments.schema import Schema, list_under, referenced
+from toolmend.repair.arguments.schema import Schema, list_under, referenced, required_keys
 from toolmend.repair.arguments.validity import members_of
 from toolmend.wire.jsonio import Object
 
@@ -140,7 +140,7 @@ class _Validation:
     def _left_to_default(self, value: Object, schema: Object) -> list[str]:
         """Clients fill these in, though the schema that they send calls them required."""
         described = Schema(self._root, [schema, self._outermost[id(value)]])
-        keys = (key for key in list_under(schema, "required") if isinstance(key, str))
+        keys = required_keys(schema)
         left = [key for key in keys if key not in value and described.member(key).has_default]
         self._guesses += len(left)
         return left

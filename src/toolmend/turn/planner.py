@@ -14,8 +14,6 @@ from toolmend.turn.steps import Attempt, Deliver, Steps, work
 from toolmend.wire.causes import Cause, ServerError
 from toolmend.wire.codec import ApiName
 
-_HISTORY_FIELDS = {ApiName.RESPONSES: "input"}
-
 
 def plan_turn(turn: TurnContext, policy: Policy) -> Steps[Deliver]:
     """It has learnt from the turn by the time it returns, so before the client has all of it."""
@@ -58,7 +56,7 @@ def _invalid_request(turn: TurnContext, attempt: Attempt) -> ServerError | None:
     api = turn.came.api
     if api is ApiName.CHAT or not (attempt.error and attempt.error.cause is Cause.UNKNOWN_ROUTE):
         return None
-    field = _HISTORY_FIELDS.get(api, "messages")
+    field = turn.route.api.history_field
     return ServerError(400, Cause.OTHER, f"toolmend: `{field}` must hold the conversation")
 
 

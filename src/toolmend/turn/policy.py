@@ -5,7 +5,7 @@ from enum import StrEnum
 from msgspec import Struct
 
 from toolmend.fit.fitted import TRANSLATED
-from toolmend.fit.rewrites.table import AS_IT_CAME, VIA_CHAT, FitPlan, Rewrite
+from toolmend.fit.rewrites.table import AS_IT_CAME, PROMPT_TOOLS, VIA_CHAT, FitPlan
 from toolmend.repair.options import Options
 from toolmend.wire.codec import Api
 from toolmend.wire.registry import APIS
@@ -30,7 +30,7 @@ class FitPolicy(Struct, frozen=True):
 
     def forced(self, api: str) -> FitPlan:
         plan = VIA_CHAT if self.via_chat and api in TRANSLATED else AS_IT_CAME
-        return plan | FitPlan.of(Rewrite.PROMPT_TOOLS) if self.prompt_tools else plan
+        return plan | PROMPT_TOOLS if self.prompt_tools else plan
 
 
 class Escalation(Struct, frozen=True):

@@ -127,6 +127,7 @@ class Api:
     writer: type[Writer]
     usage_fields: Callable[[Usage], Object]
     error: Callable[[int, str, str], Object]  # status, code and message to an error body
+    history_field: str = "messages"  # of a request
     opens_with_identity: bool = False  # no event may come before the one that names the reply
     needs_object_arguments: bool = False  # a call whose JSON is broken cannot be written
 

@@ -5,7 +5,7 @@ held to a narrower one has to write a wrong value. What it cannot express goes i
 """
 
 from toolmend.fit.rewrites.schemas import DEEPEST, UNIONS, everywhere, into_description, noting
-from toolmend.repair.arguments.schema import list_under, type_of
+from toolmend.repair.arguments.schema import list_under, listed_values, type_of
 from toolmend.wire.chat.content import only, without
 from toolmend.wire.jsonio import Object, as_object, as_text, json_text, objects_in
 
@@ -25,7 +25,7 @@ def basic_keywords(schema: Object) -> Object:
 def _basic(node: Object) -> Object:
     node = _without_combinators(node)
     node = _with_types(node, _types(node))
-    if choices := _choices(node):
+    if choices := listed_values(node):
         node = without(node, "const") | {"enum": choices}
     node = into_description(node, _keywords_to_describe(node))
     if node.get("type") == "array" and "items" not in node:
@@ -65,7 +65,7 @@ def _optional(child: object) -> object:
     types = _types(node)
     if len(types) != 2 or _NULL not in types or node.get("default") is not None:
         return node
-    if choices := [value for value in _choices(node) if value is not None]:
+    if choices := [value for value in listed_values(node) if value is not None]:
         node = without(node, "const") | {"enum": choices}
     return noting(_with_types(node, [t for t in types if t != _NULL]), "For null, leave it out.")
 
@@ -75,7 +75,7 @@ def _types(node: Object) -> list[str]:
     given = node.get("type")
     names = [as_text(name).lower() for name in (given if isinstance(given, list) else [given])]
     if not any(names):
-        names = [type_of(value) for value in _choices(node)]
+        names = [type_of(value) for value in listed_values(node)]
     if not any(names):
         names = ["object" if "properties" in node else "array" if "items" in node else ""]
     return _distinct_types(names)
@@ -90,10 +90,6 @@ def _with_types(node: Object, types: list[str]) -> Object:
     if not types:
         return without(node, "type")
     return node | {"type": types if len(types) > 1 else types[0]}
-
-
-def _choices(node: Object) -> list[object]:
-    return [node["const"]] if "const" in node else list_under(node, "enum")
 
 
 def _required(node: Object) -> list[str]:
@@ -136,7 +132,7 @@ def _any_of(parts: list[Object]) -> Object:
         return merged
     if types := _types(merged):
         merged = _with_types(merged, _distinct_types([*types, _NULL]))
-    if choices := _choices(merged):
+    if choices := listed_values(merged):
         merged = without(merged, "const") | {"enum": [*choices, None]}
     return merged
 
@@ -147,8 +143,8 @@ def _any_form(forms: list[Object]) -> Object:
     types = types if all(types_of_forms) else []
     kinds = set(types) - {_NULL}
     merged: Object
-    if all(map(_choices, forms)):
-        merged = {"enum": [value for form in forms for value in _choices(form)]}
+    if all(map(listed_values, forms)):
+        merged = {"enum": [value for form in forms for value in listed_values(form)]}
     elif kinds == {"object"} and any("properties" in form for form in forms):
         merged = _any_object(forms)
     elif kinds == {"array"} and all(_has_one_item_schema(form) for form in forms):

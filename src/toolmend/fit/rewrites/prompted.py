@@ -1,6 +1,7 @@
 """Tools and the choice among them, said in the prompt for a server that has no field for them."""
 
 from toolmend.fit.rewrites.schemas import schema_for_grammar
+from toolmend.repair.formats.table import TAUGHT_RESULT
 from toolmend.wire.chat.content import (
     SYSTEM_ROLES,
     automatic_note,
@@ -16,7 +17,6 @@ from toolmend.wire.chat.request import read_tool_choice
 from toolmend.wire.jsonio import Object, as_object, as_text, json_text, objects_in
 
 CHOICE_FIELDS = ("tool_choice", "parallel_tool_calls")
-_RESULT_OPENER = "<tool_response>"
 _MOST_STOPS = 4  # of OpenAI's API, and of the servers that follow it
 
 # Small changes move a small model's score, so try any with `make bench-model`. Such a model leaves
@@ -82,9 +82,9 @@ def _stopping_at_results(request: Object) -> Object:
     """A model that knows the tag may go on after its call, and invent the result."""
     stops = stop_strings(request)
     # A client that sends more than the limit has a server without one.
-    if _RESULT_OPENER in stops or len(stops) == _MOST_STOPS:
+    if TAUGHT_RESULT in stops or len(stops) == _MOST_STOPS:
         return request
-    return request | {"stop": [*stops, _RESULT_OPENER]}
+    return request | {"stop": [*stops, TAUGHT_RESULT]}
 
 
 def remove_tools(request: Object) -> Object:

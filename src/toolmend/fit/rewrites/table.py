@@ -173,3 +173,4 @@ class FitPlan:
 
 AS_IT_CAME = FitPlan()
 VIA_CHAT = FitPlan.of(Rewrite.VIA_CHAT)
+PROMPT_TOOLS = FitPlan.of(Rewrite.PROMPT_TOOLS)

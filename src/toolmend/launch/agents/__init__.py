@@ -3,10 +3,9 @@
 from pathlib import PurePath
 
 from toolmend.launch.agents import by_file, by_variables, claude, codex, opencode
-from toolmend.launch.agents.definition import Agent, Client, RequestStyle
+from toolmend.launch.agents.definition import LONGEST_REPLY, Agent, Client, RequestStyle
 
 _NPM, _PYPI, _CONDA = "npm install -g", "uv tool install", "conda install -c conda-forge"
-_LARGE_REPLY = 32_000
 
 # By the name of the program.
 AGENTS = {
@@ -14,7 +13,7 @@ AGENTS = {
         "Claude Code",
         least_context=48_000,
         style=RequestStyle.CLAUDE_CODE,
-        output_limit=_LARGE_REPLY,
+        output_limit=LONGEST_REPLY,
         installer=_NPM,
         package="@anthropic-ai/claude-code",
         set_up=claude.set_up,
@@ -32,7 +31,7 @@ AGENTS = {
     "opencode": Agent(
         "opencode",
         least_context=16_000,
-        output_limit=_LARGE_REPLY,
+        output_limit=LONGEST_REPLY,
         installer=_NPM,
         package="opencode-ai",
         set_up=opencode.set_up,
@@ -50,7 +49,7 @@ AGENTS = {
     "cline": Agent(
         "Cline",
         least_context=16_000,
-        output_limit=_LARGE_REPLY,
+        output_limit=LONGEST_REPLY,
         installer=_NPM,
         package="cline",
         set_up=by_file.cline,
@@ -87,7 +86,7 @@ AGENTS = {
     "kilo": Agent(
         "Kilo Code",
         least_context=32_000,
-        output_limit=_LARGE_REPLY,
+        output_limit=LONGEST_REPLY,
         installer=_NPM,
         package="@kilocode/cli",
         set_up=opencode.set_up_kilo,

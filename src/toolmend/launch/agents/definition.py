@@ -12,7 +12,7 @@ from toolmend.launch.errors import LaunchError
 PROVIDER = "toolmend"  # the proxy's name in an agent's settings
 # Holds the key for settings that can name a variable. Arguments never hold it: any user sees them.
 KEY_VARIABLE = "TOOLMEND_AGENT_KEY"
-_LONGEST_REPLY = 32_000  # tokens; what Claude Code and opencode ask for when they are not told
+LONGEST_REPLY = 32_000  # tokens; what Claude Code and opencode ask for when they are not told
 _AFTER_THE_PROXY = 10  # seconds; so that the proxy gives up first, with an error that says why
 _LONGEST_TIMER = 2**31 - 1  # milliseconds; JavaScript fires a longer one at once
 
@@ -40,7 +40,7 @@ class ModelAccess:
     @property
     def reply_limit(self) -> int | None:
         """Some servers refuse a limit that does not fit in the context beside the prompt."""
-        return self.context and max(1, min(_LONGEST_REPLY, self.context // 4))
+        return self.context and max(1, min(LONGEST_REPLY, self.context // 4))
 
     @property
     def prompt_limit(self) -> int | None:

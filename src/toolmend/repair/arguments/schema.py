@@ -56,6 +56,15 @@ def list_under(node: dict[str, Any], keyword: str) -> list[Any]:
     return value if isinstance(value, list) else []
 
 
+def listed_values(node: dict[str, Any]) -> list[Any]:
+    """The only values that the node allows, if it lists them."""
+    return [node["const"]] if "const" in node else list_under(node, "enum")
+
+
+def required_keys(node: dict[str, Any]) -> list[str]:
+    return [key for key in list_under(node, "required") if isinstance(key, str)]
+
+
 def for_other_keys(node: dict[str, Any]) -> object:
     """Which keys the patterns cover is not worked out, so beside them none counts as additional."""
     return None if node.get("patternProperties") else node.get("additionalProperties")
@@ -86,8 +95,7 @@ class Schema:
 
     @cached_property
     def required(self) -> frozenset[str]:
-        keys = (key for node in self._reachable("allOf") for key in list_under(node, "required"))
-        return frozenset(key for key in keys if isinstance(key, str))
+        return frozenset(key for node in self._reachable("allOf") for key in required_keys(node))
 
     @property
     def has_default(self) -> bool:
@@ -187,5 +195,4 @@ def own_types(node: dict[str, Any]) -> frozenset[str]:
     types = types or TYPES
     if "number" in types:
         types |= {"integer"}
-    values = [node["const"]] if "const" in node else list_under(node, "enum")
-    return types.intersection(map(type_of, values)) or types
+    return types.intersection(map(type_of, listed_values(node))) or types

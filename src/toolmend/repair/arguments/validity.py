@@ -12,8 +12,10 @@ from toolmend.repair.arguments.schema import (
     for_other_keys,
     has_type,
     list_under,
+    listed_values,
     own_types,
     referenced,
+    required_keys,
 )
 
 
@@ -59,11 +61,10 @@ class _TypeCheck:
 
 
 def _allows_itself(value: object, node: dict[str, Any]) -> bool:
-    listed = [node["const"]] if "const" in node else list_under(node, "enum")
+    listed = listed_values(node)
     if not has_type(value, own_types(node)) or (listed and value not in listed):
         return False
-    required = (key for key in list_under(node, "required") if isinstance(key, str))
-    return not isinstance(value, dict) or all(key in value for key in required)
+    return not isinstance(value, dict) or all(key in value for key in required_keys(node))
 
 
 def members_of(value: object, node: dict[str, Any]) -> Iterator[tuple[str | int, Any, object]]:

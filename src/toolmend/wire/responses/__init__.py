@@ -21,5 +21,6 @@ RESPONSES = Api(
     writer=ResponsesWriter,
     usage_fields=usage_fields,
     error=openai_error,
+    history_field="input",
     opens_with_identity=True,
 )

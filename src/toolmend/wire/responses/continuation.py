@@ -11,12 +11,12 @@ import msgspec
 
 from toolmend.wire.jsonio import Object, Unreadable, as_object, as_text, encoded, lenient_loads
 from toolmend.wire.large_json import count_in_steps
+from toolmend.wire.requests import UNREAD
 from toolmend.wire.responses.to_chat import PREVIOUS, SERVER_FIELDS, kind_of
 
 # Past this, the input's items are not told apart, which bounds the work and the memory.
 _MOST_COMMAS = 100_000
 _NOT_READ = (ValueError, RecursionError, msgspec.DecodeError)
-_NULL = msgspec.Raw(b"null")
 
 
 class _ItemHead(msgspec.Struct, gc=False, omit_defaults=True):
@@ -40,7 +40,7 @@ class Continuation:
 
     def items(self) -> list[bytes]:
         """The request's own input. An entry may hold several items, with commas between them."""
-        given = self.fields.get("input", _NULL)
+        given = self.fields.get("input", UNREAD)
         if _opening(given) == b'"':
             return [b'{"role":"user","content":%b}' % bytes(given)]
         if _opening(given) != b"[":
@@ -73,7 +73,7 @@ def read_continuation(body: bytes) -> Continuation:
     def value_of(name: str) -> object:
         return lenient_loads(fields[name]) if name in fields else None
 
-    given, previous_id = fields.get("input", _NULL), value_of(PREVIOUS)
+    given, previous_id = fields.get("input", UNREAD), value_of(PREVIOUS)
     if _opening(given) not in b'"[n' or not isinstance(previous_id, str | None):
         raise Unreadable
     heads = _heads(given) if _opening(given) == b"[" and not _is_too_long(given) else []

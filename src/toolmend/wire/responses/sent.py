@@ -8,11 +8,10 @@ from toolmend.repair.verdict import CONTENT
 from toolmend.wire.framing import NAMED_EVENTS, FrameReader
 from toolmend.wire.jsonio import (
     Object,
-    Unreadable,
     as_object,
     as_text,
+    decoded_or_none,
     dumps,
-    load_object,
     objects_in,
 )
 from toolmend.wire.own_ids import is_own_id
@@ -143,7 +142,4 @@ class PreviousIdEcho:
 
 
 def _object_in(data: bytes) -> Object:
-    try:
-        return load_object(data)
-    except Unreadable:
-        return {}
+    return as_object(decoded_or_none(data))
