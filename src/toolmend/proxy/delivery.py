@@ -325,13 +325,12 @@ class Delivery:
     async def _write_keep_alive(self) -> None:
         if not self._is_waiting(monotonic()):
             return
-        stream, writer = self._stream, self.writer
-        if stream:
+        if stream := self._stream:
             frame, phase = stream.keep_alive(), _phase_of(stream)
         elif self._api.opens_with_identity or self._phase is Phase.OWN_FRAMES:
-            frame, phase = writer.begin() + writer.keep_alive(), Phase.OWN_FRAMES
+            frame, phase = self.writer.begin() + self.writer.keep_alive(), Phase.OWN_FRAMES
         else:
-            frame, phase = writer.before_any_reply(), Phase.HEAD_SENT
+            frame, phase = self.writer.before_any_reply(), Phase.HEAD_SENT
         if frame:
             self._pacing.note_keep_alive()
             with suppress(ConnectionError):  # the exchange is being cancelled

@@ -62,7 +62,7 @@ def responses_to_chat(request: Object) -> Object:
         chat["max_tokens"] = limit
     if effort := as_object(request.get("reasoning")).get("effort"):
         chat["reasoning_effort"] = effort
-    return chat | _tool_fields(request, items, declared) | _output_format(request)
+    return chat | _tool_fields(request, items, declared, suffixes) | _output_format(request)
 
 
 def input_items(request: Object) -> list[Object]:
@@ -171,8 +171,9 @@ def _part(part: Object) -> Object:
     return text_part(as_text(part.get("text")) or json_text(without(part, "encrypted_content")))
 
 
-def _tool_fields(request: Object, items: list[Object], declared: list[Tool]) -> Object:
-    suffixes = suffixes_of(declared)
+def _tool_fields(
+    request: Object, items: list[Object], declared: list[Tool], suffixes: Suffixes
+) -> Object:
     tools = {tool.name: tool for tool in declared if tool.kind is not ToolKind.BUILT_IN}
     choice = request.get("tool_choice")
     if isinstance(choice, dict) and choice.get("type") == "allowed_tools":
