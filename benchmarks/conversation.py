@@ -23,7 +23,6 @@ import asyncio
 import http.client
 import json
 import operator
-import shlex
 import signal
 import sys
 import tempfile
@@ -39,7 +38,7 @@ from benchmarks.agents import Agent
 from benchmarks.meters import ANSWER, Activity, Meter, Run, metered_llama, metered_ollama
 from benchmarks.payloads import BenchError
 from benchmarks.peers import HOST
-from benchmarks.processes import free_port, launch
+from benchmarks.processes import argv_of, free_port, launch
 from benchmarks.proxy import TOOLMEND, named_command
 from tests.agents.backends import LENIENT, STRICT
 from tests.support.servers import MODEL, OLLAMA_JSON_TOOLS, OLLAMA_NO_TOOLS, PATIENCE
@@ -126,7 +125,7 @@ def _common_start(before: Run, now: Run) -> int:
 @contextmanager
 def proxy_before(url: str, command: str, fit: str) -> Iterator[int]:
     port = free_port()
-    argv = shlex.split(command.replace("{port}", str(port)).replace("{upstream}", url))
+    argv = argv_of(command, port, url)
     argv += ["--fit", fit, "--retries", "2"]
     with tempfile.TemporaryDirectory() as folder, launch("", argv, port, Path(folder)) as proxy:
         asyncio.run(proxy.wait_ready())

@@ -5,6 +5,7 @@ from __future__ import annotations
 import asyncio
 import os
 import resource
+import shlex
 import shutil
 import signal
 import socket
@@ -89,6 +90,10 @@ def raise_file_limit() -> None:
 def free_port() -> int:
     with socket.create_server((HOST, 0)) as probe:
         return cast(int, probe.getsockname()[1])
+
+
+def argv_of(command: str, port: int, upstream: str) -> list[str]:
+    return shlex.split(command.replace("{port}", str(port)).replace("{upstream}", upstream))
 
 
 @contextmanager

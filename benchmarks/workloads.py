@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import asyncio
 import json
-import shlex
 import statistics
 import tempfile
 import time
@@ -27,7 +26,7 @@ from benchmarks.payloads import (
     whole_reply,
 )
 from benchmarks.peers import HOST, Client, Mock
-from benchmarks.processes import Proxy, free_port, launch, nginx_argv
+from benchmarks.processes import Proxy, argv_of, free_port, launch, nginx_argv
 from benchmarks.streams import CHAT, Envelope, Script, streamed_calls, streamed_text
 
 EVENT_GAP_S = 0.02
@@ -263,9 +262,8 @@ async def measure(options: argparse.Namespace) -> list[Proxy]:
         proxies = []
         for name, command in [("nginx", ""), *options.proxies]:
             port = free_port()
-            command = command.replace("{port}", str(port))
-            command = command.replace("{upstream}", f"http://{HOST}:{bench.mock_port}")
-            argv = shlex.split(command) or nginx_argv(port, bench.mock_port, folder)
+            argv = argv_of(command, port, f"http://{HOST}:{bench.mock_port}")
+            argv = argv or nginx_argv(port, bench.mock_port, folder)
             proxies.append(proxy := stack.enter_context(launch(name, argv, port, folder)))
             try:
                 await proxy.wait_ready()

@@ -7,6 +7,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from tests.support.upstream import HOST, Upstream
+from tests.support.wire import WIRES
 from toolmend.proxy.background import running
 from toolmend.proxy.settings import Settings
 
@@ -22,6 +23,16 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(params=WIRES, ids=lambda wire: wire.name)
+def wire(request):
+    return request.param
+
+
+@pytest.fixture(params=[False, True], ids=["whole", "streamed"])
+def stream(request):
+    return request.param
 
 
 @pytest.fixture

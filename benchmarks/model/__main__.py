@@ -15,7 +15,6 @@ from __future__ import annotations
 import argparse
 import json
 import os
-import shlex
 import signal
 import sys
 import time
@@ -32,7 +31,7 @@ from benchmarks.model.chat import Endpoint, Result, Verdict
 from benchmarks.model.recording import Recording, Relay, relay_to
 from benchmarks.model.table import Score, comparison, table
 from benchmarks.peers import HOST
-from benchmarks.processes import free_port
+from benchmarks.processes import argv_of, free_port
 from benchmarks.proxy import TOOLMEND, named_command
 from tests.support.process import started
 from tests.support.servers import llama_server_on
@@ -72,8 +71,7 @@ def proxy_url(command: str | None, upstream: str) -> Iterator[str]:
         yield upstream
         return
     port = free_port()
-    argv = shlex.split(command.replace("{port}", str(port)).replace("{upstream}", upstream))
-    with started(argv, port):
+    with started(argv_of(command, port, upstream), port):
         yield f"http://{HOST}:{port}"
 
 

@@ -5,7 +5,7 @@ import pytest
 from toolmend.fit.calibration.arrival import Arrival, Calibration, size_of_word
 from toolmend.fit.calibration.meters import Meter, probe_body, size_in
 from toolmend.fit.calibration.probes import COMBINABLE, PROBES, Script, all_at_once
-from toolmend.fit.features import Feature, chat_features
+from toolmend.fit.features import Feature, conversation_features, tool_features
 from toolmend.fit.rewrites.table import AS_IT_CAME
 from toolmend.wire.codec import ApiName
 
@@ -15,6 +15,10 @@ TOKENIZERS = {
     "thirds": lambda prompt: len(prompt) // 3,
     "bytes": len,
 }
+
+
+def chat_features(request):
+    return conversation_features(request["messages"]) | tool_features(request.get("tools"))
 
 
 def measuring(count):

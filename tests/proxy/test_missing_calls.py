@@ -20,16 +20,6 @@ FORCED = REQUEST | {"tool_choice": "required"}
 WITH_USAGE = {"stream_options": {"include_usage": True}}
 
 
-@pytest.fixture(params=WIRES, ids=lambda wire: wire.name)
-def wire(request):
-    return request.param
-
-
-@pytest.fixture(params=[False, True], ids=["whole", "streamed"])
-def stream(request):
-    return request.param
-
-
 @pytest.fixture
 def recovering(proxy):
     """Without fitting there are no probes, so every upstream request is an attempt."""

@@ -48,11 +48,6 @@ class Served:
         return self.reply(exchange)
 
 
-@pytest.fixture(params=WIRES, ids=lambda wire: wire.name)
-def wire(request):
-    return request.param
-
-
 @pytest.fixture
 def port(proxy, caplog):
     caplog.set_level("INFO", "toolmend")

@@ -22,11 +22,6 @@ WITH_USAGE = {"stream_options": {"include_usage": True}}
 FORCED = REQUEST | {"tool_choice": "required"}
 
 
-@pytest.fixture(params=[False, True], ids=["whole", "streamed"])
-def stream(request):
-    return request.param
-
-
 @pytest.fixture
 def recovering(proxy):
     return lambda **settings: proxy(fit="off", **settings)

@@ -42,16 +42,6 @@ BACKUP_TEXT = '<tool_call>\n{"name": "note", "arguments": {"body": "backup"}}\n<
 BROKEN_TEXT = '<tool_call>\n{"name": "tide", "arguments": {"port": }}\n</tool_call>'
 
 
-@pytest.fixture(params=WIRES, ids=lambda wire: wire.name)
-def wire(request):
-    return request.param
-
-
-@pytest.fixture(params=[False, True], ids=["whole", "streamed"])
-def stream(request):
-    return request.param
-
-
 @pytest.fixture
 def port(proxy):
     return proxy(fit="off", retries=2)

@@ -21,11 +21,6 @@ PATHS = [wire.path for wire in WIRES]
 NO_TOOLS = REQUEST | {"tools": []}
 
 
-@pytest.fixture(params=WIRES, ids=lambda wire: wire.name)
-def wire(request):
-    return request.param
-
-
 @pytest.fixture
 def after_keep_alives(monkeypatch):
     """Gives a function that returns once the client has been sent three more."""

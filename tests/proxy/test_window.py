@@ -73,11 +73,6 @@ def post(port, request, wire=Chat):
     return reply.status, reply.read()
 
 
-@pytest.fixture(params=WIRES, ids=lambda wire: wire.name)
-def wire(request):
-    return request.param
-
-
 def test_it_is_raised_in_large_steps_and_never_lowered(upstream, proxy, caplog, wire):
     caplog.set_level("INFO", "toolmend")
     server, port = Windowed(upstream), proxy(fit="always")

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from tests.support.engine import judge, open_stream, through_stream, through_whole
 from tests.support.render import RENDER
 from tests.support.samples import LEAK, OBAN, REQUEST, cut
-from tests.support.wire import WIRES, Chat, Ollama, typed
+from tests.support.wire import Chat, Ollama, typed
 from toolmend import Options
 from toolmend.repair.scanner import Scanner
 from toolmend.repair.verdict import Ending
@@ -32,11 +32,6 @@ TOKENS = [
     "> ",
 ]
 TOKENS += ["t", "ide", "{", '"name"', "<", "functools", "call:", ",", "text", "\ud83d"]
-
-
-@pytest.fixture(params=WIRES, ids=lambda wire: wire.name)
-def wire(request):
-    return request.param
 
 
 def before_the_end(events):

@@ -128,10 +128,6 @@ _LONGEST_MEDIA_TYPE = 40
 _PLAIN_KEYWORDS = frozenset({"type", "description", "title"})
 
 
-def chat_features(request: Object) -> set[Feature]:
-    return conversation_features(request["messages"]) | tool_features(request.get("tools"))
-
-
 def conversation_features(messages: Messages) -> set[Feature]:
     found = {Feature.OPENING, *_of_roles(messages), *_of_contents(messages)}
     before: Object = {}
